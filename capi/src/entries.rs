@@ -1,0 +1,35 @@
+//! What TVM and ONNX Runtime look for in the library.
+
+use facade::{Format, ReportExt, View};
+use opmeter_sdk::export::silence_panics;
+use opmeter_tvm::Any;
+use std::ffi::c_void;
+
+/// The function `opmeter` of a TVM module.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn __tvm_ffi_opmeter(_: *mut c_void, arguments: *const Any, count: i32, result: *mut Any) -> i32 {
+    silence_panics();
+    // SAFETY: TVM calls it in its own convention.
+    unsafe { opmeter_tvm::entry(arguments, count, result, |report| report.render(Format::Json, &View::new())) }
+}
+
+/// The entry of a plugin execution provider.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn CreateEpFactories(
+    _: *const c_void,
+    api: *const c_void,
+    _: *const c_void,
+    factories: *mut *const c_void,
+    _: usize,
+    count: *mut usize,
+) -> *mut c_void {
+    silence_panics();
+    // SAFETY: these are ORT's arguments.
+    unsafe { opmeter_ort::create_factories(api, factories, count) }
+}
+
+/// The one factory lasts as long as the process.
+#[unsafe(no_mangle)]
+pub extern "C" fn ReleaseEpFactory(_: *mut c_void) -> *mut c_void {
+    std::ptr::null_mut()
+}

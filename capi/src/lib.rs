@@ -1,0 +1,10 @@
+//! `libopmeter.so`. `opmeter.h` is generated from `host` and `function`; `entries` and `python` are for
+//! opmeter's own front ends.
+
+#![allow(clippy::missing_safety_doc, reason = "the header states the rules for pointers once, at its top")]
+
+mod boundary;
+mod entries;
+mod function;
+mod host;
+mod python;

@@ -1,0 +1,157 @@
+//! The command line.
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use opmeter::{Config, Format, GroupBy};
+use std::path::PathBuf;
+
+/// A per-operator profiler with pluggable metric collectors
+#[derive(Parser)]
+#[command(name = "opmeter", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Profile an ONNX model, operator by operator
+    #[cfg(feature = "run")]
+    Run(Box<crate::run::Run>),
+    /// List metrics, and whether this machine can count each
+    List(List),
+    /// Say what stops hardware counters here, and the remedy
+    Doctor,
+    /// Open reports, merge them, and write any format
+    Report(Report),
+    /// Compare two reports
+    Diff(Diff),
+    /// Write or check a collector
+    #[command(subcommand)]
+    Plugin(PluginCommand),
+}
+
+#[derive(Args)]
+pub struct Collectors {
+    /// A TOML config file [default: $OPMETER_CONFIG]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Load a collector from this library [default: $OPMETER_PLUGIN_PATH]
+    #[arg(long, value_name = "LIB")]
+    plugin: Vec<PathBuf>,
+    /// Leave out the bundled collectors
+    #[arg(long)]
+    no_builtin: bool,
+}
+
+impl Collectors {
+    pub fn config(&self) -> Config {
+        let config = self.plugin.iter().fold(self.config.iter().fold(Config::new(), Config::file), Config::plugin);
+        if self.no_builtin { config.builtin(false) } else { config }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct Output {
+    /// What to print: table, json, csv, html, trace, tvm-json, tvm-csv or tvm-table [default: table]
+    #[arg(long)]
+    pub format: Option<Format>,
+    /// Also save to this file, in the format of its extension: .json .csv .html .trace.json .txt .tvm.json .tvm.csv .tvm.txt
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Vec<PathBuf>,
+    /// Group rows by operator type or by name
+    #[arg(long, value_name = "op|name")]
+    pub by: Option<GroupBy>,
+    /// Keep only the rows whose name or operator holds this text
+    #[arg(long, value_name = "TEXT")]
+    pub filter: Vec<String>,
+    /// Leave out the rows whose name or operator holds this text
+    #[arg(long, value_name = "TEXT")]
+    pub exclude: Vec<String>,
+    /// Sort by this metric
+    #[arg(long, value_name = "METRIC")]
+    pub sort: Option<String>,
+    /// Take the calibrated cost of the hooks out of each value
+    #[arg(long)]
+    pub subtract_overhead: bool,
+    /// Show every row
+    #[arg(long)]
+    pub all: bool,
+}
+
+#[derive(Args)]
+pub struct List {
+    /// Only metrics whose name or collector holds this text
+    pub pattern: Option<String>,
+    /// Show each unavailable metric, where long lists of them are otherwise folded
+    #[arg(long)]
+    pub all: bool,
+    #[command(flatten)]
+    pub collectors: Collectors,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// Reports in opmeter's JSON or TVM's; several are merged
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Diff {
+    /// The report from before
+    pub old: PathBuf,
+    /// The report from after
+    pub new: PathBuf,
+    /// Compare only these metrics
+    #[arg(short = 'e', long, value_name = "METRIC,...")]
+    pub metrics: Vec<String>,
+    /// Exit with 1 when a row or the total really grew by more than this
+    #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
+    pub fail_above: Option<f64>,
+    /// Group rows by operator type or by name
+    #[arg(long, value_name = "op|name")]
+    pub by: Option<GroupBy>,
+    /// Show every row
+    #[arg(long)]
+    pub all: bool,
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    text.trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|percent| (0.0..f64::INFINITY).contains(percent))
+        .ok_or("it must be a percentage from 0 up")
+}
+
+#[derive(Subcommand)]
+pub enum PluginCommand {
+    /// Write a working collector, with a test, into a folder
+    New {
+        /// The folder; its name becomes the collector's
+        dir: PathBuf,
+        /// The collector's language
+        #[arg(long, default_value = "rust")]
+        lang: Language,
+    },
+    /// Test a plugin against the ABI, and print what it costs
+    Check {
+        /// The plugin's library
+        lib: PathBuf,
+        /// How long a check may take before the plugin is taken to hang
+        #[arg(long, value_name = "SECONDS", default_value_t = 20)]
+        timeout: u64,
+        /// Run this check in this process
+        #[arg(long, hide = true)]
+        only: Option<String>,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Language {
+    Rust,
+    C,
+}

@@ -1,0 +1,64 @@
+//! `opmeter doctor`. It tries each thing for real.
+
+use crate::output::print;
+use crate::simulate::INSTALL_VALGRIND;
+use anyhow::Result;
+use opmeter::{Config, Profiler};
+use opmeter_core::Settings;
+
+/// What works, or what blocks it and the remedy.
+type Finding = Result<String, String>;
+
+/// Whether a metric can be counted, whatever the environment asks for.
+fn try_metric(name: &str) -> Finding {
+    let config = Config::of(Settings { resolved: true, ..Settings::default() }).metrics([name]);
+    let report = Profiler::new(config).map_err(|why| why.to_string())?.report();
+    let name = name.split('@').next().unwrap_or(name);
+    report.metric(name).and_then(|metric| metric.reason.clone()).map_or(Ok(format!("`{name}` counts")), Err)
+}
+
+fn field(path: &str, key: &str) -> Option<u64> {
+    std::fs::read_to_string(path).ok()?.split_once(key)?.1.split_whitespace().next()?.parse().ok()
+}
+
+fn descriptors() -> Finding {
+    match field("/proc/self/limits", "Max open files") {
+        Some(limit @ ..1024) => {
+            Err(format!("the limit is {limit}, and each event takes one for each thread; run `ulimit -n 4096`"))
+        }
+        limit => Ok(format!("the limit is {}", limit.map_or("not set".into(), |limit| limit.to_string()))),
+    }
+}
+
+fn valgrind() -> Finding {
+    let output =
+        std::process::Command::new("valgrind").arg("--version").output().ok().filter(|output| output.status.success());
+    let version = output.ok_or(format!("`valgrind` does not run; {INSTALL_VALGRIND}"))?.stdout;
+    Ok(format!("{} is there for --simulate", String::from_utf8_lossy(&version).trim()))
+}
+
+pub fn doctor() -> Result<u8> {
+    let paranoid = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or("unknown".into());
+    let seccomp = if field("/proc/self/status", "Seccomp:") > Some(0) {
+        "a seccomp filter is on"
+    } else {
+        "there is no seccomp filter"
+    };
+    let gates = |finding: Finding| {
+        finding.map(|works| format!("{works}; perf_event_paranoid is {}, and {seccomp}", paranoid.trim()))
+    };
+    let findings = [
+        ("Kernel counters", gates(try_metric("page-faults@perf"))),
+        ("Kernel side", try_metric("context-switches@perf")),
+        ("Hardware counters", try_metric("instructions@perf")),
+        ("Cache counters", try_metric("cache-misses@perf")),
+        ("Descriptors", descriptors()),
+        ("libpapi", try_metric("perf::TASK-CLOCK@papi")),
+        ("Valgrind", valgrind()),
+    ];
+    let line = |(subject, finding): (&str, Finding)| match finding {
+        Ok(works) => format!("yes  {subject:17}  {works}\n"),
+        Err(blocked) => format!("NO   {subject:17}  {blocked}\n"),
+    };
+    print(&findings.map(line).concat()).map(|()| 0)
+}

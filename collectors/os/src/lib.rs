@@ -1,0 +1,149 @@
+//! What the operating system knows about the process. None of it needs `perf_event_open`.
+
+use opmeter_sdk::{Call, Collector, Context, Metric, Reader, Result, Scope, Setup, Slot};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+const METRICS: [Metric<'static>; 7] = [
+    Metric::counter("os.cpu-time", "ns", "Time on a CPU, of all threads"),
+    Metric::counter("os.page-faults", "count", "Minor and major page faults"),
+    Metric::counter("os.context-switches", "count", "Voluntary and forced context switches"),
+    Metric::gauge("os.resident-growth", "bytes", "Change in resident memory"),
+    Metric::gauge("os.heap-growth", "bytes", "Change in the memory taken from malloc"),
+    Metric::counter("os.read-bytes", "bytes", "Bytes read by system calls, from the cache or not"),
+    Metric::counter("os.written-bytes", "bytes", "Bytes written by system calls"),
+];
+const CPU_TIME: usize = 0;
+const FAULTS: usize = 1;
+const SWITCHES: usize = 2;
+const RESIDENT: usize = 3;
+const HEAP: usize = 4;
+const READ: usize = 5;
+const WRITTEN: usize = 6;
+
+const STATM: &str = "/proc/self/statm";
+const IO: &str = "/proc/self/io";
+
+/// The `os` collector. It reads only what the chosen metrics need.
+pub struct Os([bool; 7]);
+
+/// One thread's open files.
+pub struct OsReader {
+    wanted: [bool; 7],
+    statm: Option<File>,
+    io: Option<File>,
+    heap: Option<Mallinfo>,
+    page_size: u64,
+    /// What this reader has itself read from those files, which the kernel counts too.
+    own_bytes: u64,
+}
+
+type Mallinfo = unsafe extern "C" fn() -> libc::mallinfo2;
+
+impl Collector for Os {
+    const NAME: &str = "os";
+    const DESCRIPTION: &str =
+        "What the operating system knows about the process; works where perf_event_open is forbidden";
+    type Reader = OsReader;
+
+    fn create(setup: &mut Setup) -> Result<Self> {
+        let wanted = METRICS.map(|metric| setup.is_named(metric.name()));
+        for (slot, metric) in METRICS.into_iter().enumerate() {
+            let unreadable = |path| File::open(path).err().map(|why| format!("{path} cannot be read ({why})"));
+            let why = match slot {
+                _ if !wanted[slot] && !setup.is_listing() => None,
+                RESIDENT => unreadable(STATM),
+                READ | WRITTEN => unreadable(IO),
+                HEAP => mallinfo().is_none().then(|| "it needs glibc 2.33 or later".into()),
+                _ => None,
+            };
+            let metric = metric.on_request().scope(Scope::Process);
+            setup.declare(why.as_ref().map_or(metric, |why| metric.unavailable(why)));
+        }
+        Ok(Self(wanted))
+    }
+
+    fn reader(&self) -> Result<OsReader> {
+        let wanted = self.0;
+        let open = |is_wanted: bool, path| is_wanted.then(|| File::open(path).ok()).flatten();
+        Ok(OsReader {
+            wanted,
+            statm: open(wanted[RESIDENT], STATM),
+            io: open(wanted[READ] || wanted[WRITTEN], IO),
+            heap: mallinfo().filter(|_| wanted[HEAP]),
+            // SAFETY: `sysconf` has no preconditions.
+            page_size: unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64,
+            own_bytes: 0,
+        })
+    }
+}
+
+/// Found at run time, so that the library also loads where it is missing.
+fn mallinfo() -> Option<Mallinfo> {
+    // SAFETY: the symbol is null or a function of this type.
+    unsafe {
+        std::mem::transmute::<*mut libc::c_void, Option<Mallinfo>>(libc::dlsym(
+            libc::RTLD_DEFAULT,
+            c"mallinfo2".as_ptr(),
+        ))
+    }
+}
+
+/// The first two numbers in a file of `/proc`.
+fn two_numbers(file: &File, own_bytes: &mut u64) -> Result<[u64; 2]> {
+    let mut buffer = [0; 256];
+    let length = file.read_at(&mut buffer, 0)?;
+    *own_bytes += length as u64;
+    let mut numbers = std::str::from_utf8(&buffer[..length])?.split_whitespace().filter_map(|word| word.parse().ok());
+    numbers.next().zip(numbers.next()).map(Into::into).context("a file of /proc has an unknown format")
+}
+
+impl OsReader {
+    fn read_clock(&self, slots: &mut [Slot]) {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: `time` is writable.
+        if self.wanted[CPU_TIME] && unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) } == 0 {
+            slots[CPU_TIME].set(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64);
+        }
+    }
+
+    fn read_the_rest(&mut self, slots: &mut [Slot]) -> Result<()> {
+        if let Some(io) = &self.io {
+            let own_bytes = self.own_bytes;
+            let [read, written] = two_numbers(io, &mut self.own_bytes)?;
+            slots[READ].set(read.saturating_sub(own_bytes));
+            slots[WRITTEN].set(written);
+        }
+        if let Some(statm) = &self.statm {
+            slots[RESIDENT].set(two_numbers(statm, &mut self.own_bytes)?[1] * self.page_size);
+        }
+        if let Some(mallinfo) = self.heap {
+            // SAFETY: it has no preconditions.
+            let heap = unsafe { mallinfo() };
+            slots[HEAP].set((heap.uordblks + heap.hblkhd) as u64);
+        }
+        // SAFETY: the record is plain integers, and is writable.
+        unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            if (self.wanted[FAULTS] || self.wanted[SWITCHES]) && libc::getrusage(libc::RUSAGE_SELF, &mut usage) == 0 {
+                slots[FAULTS].set((usage.ru_minflt + usage.ru_majflt) as u64);
+                slots[SWITCHES].set((usage.ru_nvcsw + usage.ru_nivcsw) as u64);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The clock is read nearest to the call, so that it does not time the other reads.
+impl Reader for OsReader {
+    fn start(&mut self, _: &Call, slots: &mut [Slot]) -> Result<()> {
+        self.read_the_rest(slots)?;
+        self.read_clock(slots);
+        Ok(())
+    }
+
+    fn stop(&mut self, _: &Call, slots: &mut [Slot]) -> Result<()> {
+        self.read_clock(slots);
+        self.read_the_rest(slots)
+    }
+}

@@ -1,0 +1,207 @@
+//! Which collector counts which metric.
+
+use crate::config::Settings;
+use crate::derived::{Expression, Formula, split_route};
+use crate::loader::Loaded;
+use crate::{Result, fail, suggestion};
+use opmeter_sdk::abi::*;
+use opmeter_sdk::host::{Declared, Instance};
+
+const MAX_METRICS: usize = 256;
+
+/// Where a metric's values come from.
+pub enum Source {
+    /// A collector, by its place among those loaded.
+    Counted(usize, Declared),
+    /// Other metrics, by name.
+    Derived { unit: String, expression: String, inputs: Vec<String> },
+}
+
+/// A metric of the profile.
+pub struct Chosen {
+    pub name: String,
+    /// `None` until a collector knows the name.
+    pub source: Option<Source>,
+    /// Whether the user asked for it, as against a collector offering it.
+    pub is_named: bool,
+    route: Option<String>,
+    /// Metrics in the same set other than zero should share a pass.
+    pub set: u32,
+}
+
+impl Chosen {
+    /// Its collector and declaration, when it can be counted.
+    pub fn counted(&self) -> Option<(usize, &Declared)> {
+        match &self.source {
+            Some(Source::Counted(collector, declared)) if declared.unavailable.is_none() => {
+                Some((*collector, declared))
+            }
+            _ => None,
+        }
+    }
+
+    fn is_offered_to(&self, collector: &str) -> bool {
+        let is_open = self.counted().is_none() && !matches!(self.source, Some(Source::Derived { .. }));
+        is_open && self.route.as_ref().is_none_or(|route| route.eq_ignore_ascii_case(collector))
+    }
+
+    fn is(&self, name: &str) -> bool {
+        self.name.eq_ignore_ascii_case(name)
+    }
+}
+
+/// The metrics of a profile, and an instance of each loaded collector.
+pub struct Selection {
+    pub metrics: Vec<Chosen>,
+    pub instances: Vec<Instance>,
+}
+
+pub fn select(settings: &Settings, loaded: &[Loaded]) -> Result<Selection> {
+    let named = settings.metrics.as_deref().unwrap_or_default();
+    let mut metrics = Vec::new();
+    for name in named.iter().chain(settings.derived.keys()) {
+        ask(&mut metrics, settings, name, &mut Vec::new())?;
+    }
+    let mut instances = Vec::new();
+    for (index, collector) in loaded.iter().enumerate() {
+        instances.push(offer(&mut metrics, settings, index, collector, named.is_empty())?);
+    }
+    if let Some(unknown) = metrics.iter().find(|metric| metric.source.is_none()) {
+        return explain_unknown(unknown, settings, loaded);
+    }
+    rule_out_what_a_simulator_distorts(&mut metrics);
+    for formula in inventory::iter::<Formula>().filter(|formula| formula.is_default && named.is_empty()) {
+        let is_counted = |input: &str| metrics.iter().any(|metric| metric.is(input) && metric.counted().is_some());
+        if Expression::parse(formula.name, formula.expression)?.inputs().all(is_counted) {
+            ask(&mut metrics, settings, formula.name, &mut Vec::new())?;
+        }
+    }
+    let is_always =
+        |metric: &Chosen| matches!(&metric.source, Some(Source::Counted(_, it)) if it.is(OPMETER_METRIC_ALWAYS));
+    metrics.sort_by_key(|metric| !is_always(metric));
+    within_limit(&metrics)?;
+    Ok(Selection { metrics, instances })
+}
+
+fn within_limit(metrics: &[Chosen]) -> Result<()> {
+    if metrics.len() > MAX_METRICS {
+        fail!(Metric, "more metrics were chosen than the limit of {MAX_METRICS} in one profile");
+    }
+    Ok(())
+}
+
+/// The name, unit and expression of a derived metric: the user's own, or else a built-in one.
+fn formula<'a>(settings: &'a Settings, name: &str) -> Option<[&'a str; 3]> {
+    let own = settings.derived.iter().chain(&settings.dormant).map(|(name, text)| [name.trim(), "ratio", text]);
+    let built_in = inventory::iter::<Formula>().map(|formula| [formula.name, formula.unit, formula.expression]);
+    own.chain(built_in).find(|[known, ..]| known.eq_ignore_ascii_case(name))
+}
+
+/// Adds a name, after its inputs if it is derived, and returns its place. `path` holds the formulas that led here.
+fn ask(metrics: &mut Vec<Chosen>, settings: &Settings, written: &str, path: &mut Vec<String>) -> Result<usize> {
+    let (name, route) = split_route(written.trim());
+    let same_route = |metric: &Chosen| match (&metric.route, route) {
+        (Some(known), Some(route)) => known.eq_ignore_ascii_case(route),
+        (known, route) => known.is_none() == route.is_none() || !path.is_empty() && route.is_none(),
+    };
+    if let Some(at) = metrics.iter().position(|metric| metric.is(name) && same_route(metric)) {
+        return Ok(at);
+    }
+    let mut chosen = Chosen { name: name.into(), source: None, is_named: true, route: route.map(String::from), set: 0 };
+    if let Some([name, unit, expression]) = formula(settings, name).filter(|_| route.is_none()) {
+        if path.iter().any(|outer| outer == name) {
+            fail!(Config, "derived metric `{name}` depends on itself");
+        }
+        if path.len() >= 64 {
+            fail!(Config, "derived metric `{}` is nested past the limit of 64 levels", path[0]);
+        }
+        path.push(name.into());
+        let inputs: Vec<String> = Expression::parse(name, expression)?.inputs().map(String::from).collect();
+        let places = inputs.iter().map(|input| ask(metrics, settings, input, path)).collect::<Result<Vec<_>>>()?;
+        path.pop();
+        chosen.set = metrics.len() as u32 + 1;
+        // Formulas that share an input share one set, since an input is counted in one pass only.
+        let joined: Vec<_> = places.iter().map(|&at| metrics[at].set).filter(|&set| set != 0).collect();
+        for (at, metric) in metrics.iter_mut().enumerate() {
+            if places.contains(&at) || joined.contains(&metric.set) {
+                metric.set = chosen.set;
+            }
+        }
+        chosen.name = name.into();
+        chosen.source = Some(Source::Derived { unit: unit.into(), expression: expression.into(), inputs });
+    }
+    metrics.push(chosen);
+    within_limit(metrics)?;
+    Ok(metrics.len() - 1)
+}
+
+/// Creates a collector for the names that are still open, and takes those that it can count.
+fn offer(
+    metrics: &mut Vec<Chosen>,
+    settings: &Settings,
+    index: usize,
+    collector: &Loaded,
+    defaults: bool,
+) -> Result<Instance> {
+    let name = &collector.plugin.name;
+    let mut open = Vec::<(String, u32)>::new();
+    for metric in metrics.iter().filter(|metric| metric.is_offered_to(name)) {
+        if !open.iter().any(|(known, _)| metric.is(known)) {
+            open.push((metric.name.clone(), metric.set));
+        }
+    }
+    let flags = if defaults { OPMETER_REQUEST_DEFAULTS } else { 0 };
+    let instance = collector.plugin.create(&open, &collector.options, flags).map_err(|why| collector.error(&why))?;
+    for mut declared in instance.metrics.iter().filter(|declared| !declared.is(OPMETER_METRIC_HELPER)).cloned() {
+        if declared.needs & (OPMETER_NEEDS_SHAPES | OPMETER_NEEDS_VALUES) != 0 {
+            declared.unavailable = declared.unavailable.or(settings.no_tensors.map(String::from));
+        }
+        let is_available = declared.unavailable.is_none();
+        let is_new = !metrics.iter().any(|metric| metric.is(&declared.name));
+        let is_default = defaults && is_available && !declared.is(OPMETER_METRIC_ON_REQUEST);
+        if is_new && (is_default || declared.is(OPMETER_METRIC_ALWAYS)) {
+            metrics.push(Chosen { name: declared.name.clone(), source: None, is_named: false, route: None, set: 0 });
+        }
+        for metric in metrics.iter_mut().filter(|metric| metric.is(&declared.name) && metric.is_offered_to(name)) {
+            // When no collector can count a name, the first one's reason stands.
+            if is_available || metric.source.is_none() {
+                metric.name.clone_from(&declared.name);
+                metric.source = Some(Source::Counted(index, declared.clone()));
+            }
+        }
+    }
+    Ok(instance)
+}
+
+fn explain_unknown<T>(unknown: &Chosen, settings: &Settings, loaded: &[Loaded]) -> Result<T> {
+    let name = &unknown.name;
+    if let Some(route) = &unknown.route {
+        if !loaded.iter().any(|collector| collector.plugin.name.eq_ignore_ascii_case(route)) {
+            fail!(
+                Metric,
+                "unknown collector in `{name}@{route}`{}",
+                suggestion(route, loaded.iter().map(|it| &*it.plugin.name))
+            );
+        }
+        fail!(Metric, "collector `{route}` has no metric `{name}` (`opmeter list` shows every metric)");
+    }
+    let catalog = crate::catalog::of(settings, loaded)?;
+    let known = catalog.iter().flat_map(|collector| &collector.metrics).map(|(metric, _)| &*metric.name);
+    fail!(Metric, "unknown metric `{name}`{} (`opmeter list` shows every metric)", suggestion(name, known))
+}
+
+fn rule_out_what_a_simulator_distorts(metrics: &mut Vec<Chosen>) {
+    if !metrics.iter().filter_map(Chosen::counted).any(|(_, declared)| declared.is(OPMETER_METRIC_SIMULATED)) {
+        return;
+    }
+    metrics.retain_mut(|metric| match &mut metric.source {
+        Some(Source::Counted(_, declared))
+            if declared.decoder.is_difference && !declared.is(OPMETER_METRIC_SIMULATED) =>
+        {
+            declared.unavailable =
+                Some("it would measure the simulator, not the model; take it in a run without simulation".into());
+            metric.is_named || declared.is(OPMETER_METRIC_ALWAYS)
+        }
+        _ => true,
+    });
+}

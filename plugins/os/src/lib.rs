@@ -1,0 +1,3 @@
+//! The `os` collector as a plugin.
+
+opmeter_sdk::export!(opmeter_os::Os);

@@ -1,0 +1,3 @@
+//! The `tensors` collector as a plugin.
+
+opmeter_sdk::export!(opmeter_tensors::Tensors);

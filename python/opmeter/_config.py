@@ -1,0 +1,67 @@
+"""The keyword arguments that say what to measure."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+from opmeter._bridge import Error, StrPath, request
+
+Settings = dict[str, Any]
+
+
+class Config(TypedDict, total=False):
+    """Each wins over the environment, which wins over the file."""
+
+    metrics: str | Sequence[str] | None
+    config: StrPath | None
+    plugins: StrPath | Sequence[StrPath] | None
+    collector_options: Mapping[str, Mapping[str, object]] | None
+    derived: Mapping[str, str] | None
+    strict: bool | None
+    keep_calls: int | bool | None
+    warmup: int | None
+
+
+class Repeats(Config, total=False):
+    """How a function, or an isolated operator, is called."""
+
+    number: int | None
+    repeat: int | None
+    min_repeat_ms: float | None
+    cooldown_ms: float | None
+    repeats_to_cooldown: int | None
+    flush_cache: bool | None
+
+
+REPEAT_KEYS = Repeats.__optional_keys__ - Config.__optional_keys__
+
+
+def listed(value: Any) -> list[Any]:
+    return [value] if isinstance(value, str | os.PathLike) else list(value)
+
+
+def resolve(config: Mapping[str, Any], outputs: Sequence[StrPath] = (), **extra: int | None) -> Settings:
+    """Reads the environment and the file now, so that the result can travel to a device."""
+    if unknown := sorted(set(config) - Config.__optional_keys__):
+        raise TypeError(f"unexpected keyword argument '{unknown[0]}'")
+    given = {key: value for key, value in {**config, **extra}.items() if value is not None}
+    for key in ("warmup", "runs", "keep_calls"):
+        if given.get(key, 0) < 0:
+            raise Error(f"`{key}` cannot be negative")
+    if isinstance(given.get("keep_calls"), bool):
+        given["keep_calls"] *= 1_000_000
+    given.update({key: listed(given[key]) for key in ("metrics", "plugins") if key in given})
+    given["file"] = given.pop("config", None)
+    given["collectors"] = {
+        name: {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in options.items()}
+        for name, options in given.pop("collector_options", {}).items()
+    }
+    settings: Settings = request("resolve", settings=given, outputs=outputs)
+    return settings
+
+
+def resolve_repeats(config: Mapping[str, Any]) -> tuple[Settings, dict[str, Any]]:
+    """The settings, and the options of the repeats."""
+    settings = resolve({key: value for key, value in config.items() if key not in REPEAT_KEYS})
+    options = {"warmup": settings["warmup"]} | {key: config.get(key) for key in REPEAT_KEYS}
+    return settings, {key: value for key, value in options.items() if value is not None}

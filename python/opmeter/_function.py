@@ -1,0 +1,35 @@
+"""Measuring one Python function."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any, Unpack
+
+from opmeter._bridge import ffi, request
+from opmeter._config import Repeats, resolve_repeats
+from opmeter._report import Report, delivered
+
+
+def profile_function(fn: Callable[..., object], /, *args: Any, setup: Callable[[], object] | None = None, **config: Unpack[Repeats]) -> Report:
+    """Measures `fn(*args)`, with the collectors around an inner loop.
+
+    It is called `warmup` (10) times, then `number` (1) times in each of `repeat` (5) repeats of each pass.
+    With `min_repeat_ms`, up to 20 trial repeats come after the warm-up, to find `number`. `setup` is called
+    before the warm-up and before each repeat, outside the measured window. What either raises is passed on.
+    """
+    settings, options = resolve_repeats(config)
+    options["name"] = getattr(fn, "__qualname__", type(fn).__qualname__)
+    raised: list[BaseException] = []
+
+    def step(is_setup: int, number: int) -> int:
+        if not is_setup:
+            for _ in itertools.repeat(None, number):
+                fn(*args)
+        elif setup:
+            setup()
+        return 0
+
+    callback = ffi.callback("int32_t(int32_t, uint64_t)", step, error=1, onerror=lambda _, why, __: raised.append(why))
+    text = request("function", callback, settings=settings, options=options)
+    if raised:
+        raise raised.pop()
+    return delivered(Report(text), settings)

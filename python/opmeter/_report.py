@@ -1,0 +1,167 @@
+"""Reports, and the comparison of two."""
+
+import html
+import json
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+from opmeter._bridge import Error, StrPath, request
+from opmeter._config import Settings, listed
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class View(TypedDict, total=False):
+    """How to show a report. A filter keeps, and `exclude` drops, the rows whose name or operator holds its text."""
+
+    by: Literal["op", "name"] | None
+    filter: str | Sequence[str]
+    exclude: str | Sequence[str]
+    sort: str | None
+    subtract_overhead: bool
+    all_rows: bool
+    width: int | None
+
+
+@dataclass(frozen=True, repr=False)
+class Diff:
+    """What changed between two reports. It prints as a table."""
+
+    changes: list[dict[str, Any]]
+    """For each metric: the total, whose `name` is None, and then each row."""
+    warnings: list[str]
+    """Why the reports may not be comparable."""
+    _text: str = field(compare=False)
+
+    @property
+    def regressions(self) -> list[dict[str, Any]]:
+        """The costs that really grew by more than the threshold."""
+        return [change for change in self.changes if change["is_regression"]]
+
+    def __repr__(self) -> str:
+        return self._text + "".join(f"warning: {warning}\n" for warning in self.warnings)
+
+
+class Report:
+    """What was measured. Get one from a profiler, `Report.load` or `Report.from_json`."""
+
+    __module__ = "opmeter"
+
+    def __init__(self, _json: str) -> None:
+        self._json = _json
+
+    @classmethod
+    def from_json(cls, text: str) -> "Report":
+        """Reads opmeter's JSON or TVM's."""
+        return cls(request("merge", reports=[text]))
+
+    @classmethod
+    def load(cls, path: StrPath) -> "Report":
+        """Reads a file of opmeter's JSON or TVM's."""
+        return cls(request("load", path=path))
+
+    @classmethod
+    def merge(cls, reports: Iterable["Report"]) -> "Report":
+        """Merges reports of the same metrics, from several processes or devices."""
+        return cls(request("merge", reports=[report._json for report in reports]))
+
+    @cached_property
+    def _data(self) -> Any:
+        return json.loads(self._json)
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """The rows, as in the JSON."""
+        return list(self._data["rows"])
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """The metrics, as in the JSON."""
+        return list(self._data["metrics"])
+
+    @property
+    def totals(self) -> dict[str, dict[str, Any]]:
+        """Each metric's total, as in the JSON."""
+        return dict(self._data["totals"])
+
+    @property
+    def configuration(self) -> dict[str, Any]:
+        """The executor, the runs and the machine."""
+        return dict(self._data["configuration"])
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader should know about the figures."""
+        return list(self._data["notes"])
+
+    def render(self, format: str, **view: Unpack[View]) -> str:
+        """The report as table, json, csv, html, trace, tvm-json, tvm-csv or tvm-table."""
+        if unknown := sorted(set(view) - View.__optional_keys__):
+            raise TypeError(f"unexpected keyword argument '{unknown[0]}'")
+        lists = {"filter": listed(view.get("filter", ())), "exclude": listed(view.get("exclude", ()))}
+        return str(request("render", report=self._json, format=format, view={**view, **lists}))
+
+    def table(self, **view: Unpack[View]) -> str:
+        """The table, with the notes."""
+        return self.render("table", **view)
+
+    def csv(self, **view: Unpack[View]) -> str:
+        """CSV at full precision."""
+        return self.render("csv", **view)
+
+    def json(self, **view: Unpack[View]) -> str:
+        """JSON, which `Report.from_json` opens again."""
+        return self.render("json", **view)
+
+    def save(self, path: StrPath) -> None:
+        """Writes the format that the extension names, whole or not at all."""
+        request("save", report=self._json, path=path, number=1)
+
+    def diff(self, other: "Report", *, metrics: str | Sequence[str] = (), by: Literal["op", "name"] | None = None, threshold: float = 5.0) -> Diff:
+        """What changed from this report to `other`. A change of `threshold` percent or less is no change."""
+        answer = request("diff", old=self._json, new=other._json, metrics=listed(metrics), by=by, threshold=threshold)
+        return Diff(answer["changes"], answer["warnings"], answer["text"])
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """One line for each row. A metric's own column is the table's figure; `NAME.FIELD` are the JSON's fields."""
+        try:
+            import pandas
+        except ImportError:
+            raise Error("to_pandas needs pandas: pip install pandas") from None
+        keys = ["name", "op", "device", "shapes", "calls"]
+        lines = []
+        for row in self.rows:
+            line = {key: row[key] for key in keys}
+            for metric in self.metrics:
+                value = row["values"][metric["name"]]
+                line[metric["name"]] = _figure(value, metric)
+                line.update({f"{metric['name']}.{key}": number for key, number in value.items()})
+            lines.append(line)
+        return pandas.DataFrame(lines, columns=None if lines else keys)
+
+    def __repr__(self) -> str:
+        return self.table(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else None)
+
+    def _repr_html_(self) -> str:
+        page = html.escape(self.render("html"))
+        return f'<iframe sandbox="allow-scripts" style="width:100%;height:640px;border:0" srcdoc="{page}"></iframe>'
+
+
+def _figure(value: dict[str, Any], metric: dict[str, Any]) -> float:
+    if value["status"] == "missing":
+        return float("nan")
+    aggregation = metric.get("aggregation", "sum")
+    steps = value["self"] / value.get("runs", 1) if aggregation == "sum" else value[aggregation.replace("none", "value")]
+    return float(steps * metric.get("scale", 1))
+
+
+def delivered(report: Report, settings: Settings) -> Report:
+    """Saves a finished profile where the config says."""
+    if settings["output"]:
+        report.save(settings["output"])
+    return report

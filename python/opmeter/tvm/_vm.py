@@ -1,0 +1,185 @@
+"""Putting the instrument into a VM, and marking its runs."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Self, Unpack
+
+from opmeter._bridge import Error, StrPath
+from opmeter._config import Config, Repeats, Settings, resolve, resolve_repeats
+from opmeter._profiler import Base
+from opmeter._report import Report, delivered
+from opmeter.tvm._link import Link
+
+_NO_CALLS = (
+    'the VM never called its instrument: an executable built with exec_mode="compiled" has no hook, so build it '
+    'with exec_mode="bytecode"; or another instrument has taken the VM\'s one slot'
+)
+# The VM module's own functions, which run no model.
+_SERVICES = {
+    *("vm_initialization", "save_function", "set_instrument", "set_input", "set_input_with_param_module"),
+    *("get_output", "get_output_arity", "get_function_arity", "get_function_param_name"),
+}
+
+
+class _MarkedModule:
+    """Stands in for `vm.module`, so that each call of `vm[name]` is a run."""
+
+    def __init__(self, module: Any, mark: Callable[[str], Any]) -> None:
+        self.unmarked = module
+        self._mark = mark
+        self._functions: dict[str, Any] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._functions:
+            function = self.unmarked[name]
+            self._functions[name] = function if name in _SERVICES else self._mark(name)
+        return self._functions[name]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.unmarked, name)
+
+
+def _claim(vm: Any) -> None:
+    if not hasattr(vm, "_set_instrument"):
+        raise Error(f"expected a relax.VirtualMachine, not {type(vm).__name__}")
+    if attached := vars(vm).get("_opmeter"):
+        if not attached._yields:
+            raise Error("a profiler is attached to this VM already, and a VM has one instrument slot; detach it first")
+        attached.detach()
+
+
+class Profiler(Base):
+    """A profiler on a VM, from `attach`. As a context manager, it detaches at the end."""
+
+    __module__ = "opmeter.tvm"
+
+    def __init__(self, _vm: Any, _settings: Settings, _builtins: bool = True, _library: StrPath | None = None) -> None:
+        super().__init__(_settings)
+        _claim(_vm)
+        module = _vm.module
+        self._link = link = Link(module, _library)
+        self._control = control = link.call(_settings, skip_builtins=not _builtins)
+        self._builtins = _builtins
+        # Whether it gives way to a profiler that the user attaches.
+        self._yields = False
+        self._vm = weakref.ref(_vm)
+        with link.errors():
+            marked = _MarkedModule(module, lambda name: control("marked", module, name))
+            stand_ins = {"_invoke_stateful": marked["invoke_stateful"], "_invoke_closure": marked["invoke_closure"]}
+            _vm._set_instrument("opmeter.instrument", control("instrument"))
+        vars(_vm).update(stand_ins, module=marked, _opmeter=self)
+
+    def _command(self, name: str) -> Any:
+        with self._link.errors():
+            return self._control(name)
+
+    def _check(self, report: Report) -> None:
+        if report.configuration["runs"] and self._builtins:
+            raise Error(_NO_CALLS)
+
+    def detach(self) -> None:
+        """Empties the VM's instrument slot. `report` still works."""
+        vm = self._vm()
+        if vm is None or vars(vm).get("_opmeter") is not self:
+            return
+        del vm._opmeter
+        vm.module = module = vm.module.unmarked
+        with self._link.errors():
+            vm._invoke_stateful, vm._invoke_closure = module["invoke_stateful"], module["invoke_closure"]
+            vm._set_instrument(None)
+            self._control("disable")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        # A lost connection must not hide the exception that is on its way.
+        with suppress(*([Error] if kind else [])):
+            self.detach()
+
+
+def attach(vm: Any, /, *, builtins: bool = True, library: StrPath | None = None, **config: Unpack[Config]) -> Profiler:
+    """Profiles your own loop. Each call of `vm[name]` or `vm.invoke_stateful` from now on is one run.
+
+    `builtins=False` leaves the VM's builtins out of the rows. `library` is a libopmeter.so built for the remote.
+    """
+    return Profiler(vm, resolve(config), builtins, library)
+
+
+def _runner(vm: Any, module: Any, link: Link, control: Any, name: str, args: tuple[Any, ...]) -> Callable[[], object]:
+    """One run of a function, on `args` or else on the inputs that were set."""
+    function = control("silent", module, name)
+    try:
+        arity = vm._get_function_arity(name)
+    except ValueError:
+        arity = 0  # A saved function has its inputs already.
+    if len(args) == arity:
+        converted: list[Any] = []
+        for argument in link.tensors(args):
+            vm._convert(argument, converted)
+        return lambda: function(*converted)
+    if args:
+        raise Error(f"`{name}` takes {arity} arguments, but got {len(args)}")
+    invoke = control("silent", module, "invoke_stateful")
+
+    def stateful() -> None:
+        try:
+            invoke(name)
+        except Exception as why:
+            if "No inputs set" in str(why):
+                raise Error(f"`{name}` has no inputs: pass its {arity} arguments, or call vm.set_input first") from None
+            raise
+
+    return stateful
+
+
+@contextmanager
+def _instrumented(vm: Any, control: Any) -> Iterator[None]:
+    vm._set_instrument("opmeter.instrument", control("instrument"))
+    try:
+        yield
+    finally:
+        vm._set_instrument(None)
+
+
+def _isolate(vm: Any, name: str, args: tuple[Any, ...], settings: Settings, options: dict[str, Any], library: StrPath | None) -> Report:
+    _claim(vm)
+    link = Link(vm.module, library)
+    control = link.call(settings, alone=options)
+    with link.errors(), _instrumented(vm, control):
+        _runner(vm, vm.module, link, control, name, args)()
+        report = Report(str(control("report")))
+    if not report.rows:
+        raise Error(_NO_CALLS)
+    return report
+
+
+def profile(
+    vm: Any,
+    func_name: str = "main",
+    /,
+    *args: Any,
+    runs: int | None = None,
+    builtins: bool = True,
+    isolate: bool = False,
+    dump_tensors: StrPath | None = None,
+    library: StrPath | None = None,
+    **config: Unpack[Repeats],
+) -> Report:
+    """Profiles a function of a VM on `args`, or on the inputs given to `vm.set_input`.
+
+    It makes `warmup` (2) runs, and then `runs` (10) for each pass. `isolate=True` measures each kernel by
+    itself, with the options of `opmeter.profile_function`. `dump_tensors` names a new folder for one run's tensors.
+    """
+    if dump_tensors:
+        others = config.get("collector_options") or {}
+        config["collector_options"] = {**others, "tensors": {"dump": dump_tensors}}
+    if isolate:
+        config["repeat"] = config.get("repeat", runs)
+        settings, options = resolve_repeats(config)
+        return delivered(_isolate(vm, func_name, args, settings, options, library), settings)
+    settings = resolve(config, runs=runs)
+    with Profiler(vm, settings, builtins, library) as profiler, profiler._link.errors():
+        profiler._drive(_runner(vm, vm.module.unmarked, profiler._link, profiler._control, func_name, args))
+        return delivered(profiler.report(), settings)

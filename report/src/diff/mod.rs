@@ -1,0 +1,248 @@
+//! What changed between two reports, and whether it is more than noise.
+
+mod noise;
+mod show;
+
+use crate::text::plain;
+use crate::{GroupBy, View};
+use indexmap::IndexMap;
+use noise::Sample;
+use opmeter_core::report::{Metric, Report, Row, Total, Value};
+use opmeter_core::{Result, fail, suggestion};
+use serde::Serialize;
+
+/// What to compare.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct DiffOptions {
+    metrics: Vec<String>,
+    view: View,
+    threshold: f64,
+}
+
+impl Default for DiffOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl DiffOptions {
+    /// Every row and metric, with a threshold of 5%.
+    pub fn new() -> Self {
+        Self { metrics: Vec::new(), view: View::new(), threshold: 5.0 }
+    }
+
+    /// Only these metrics.
+    pub fn metrics(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.metrics.extend(names.into_iter().flat_map(|list| opmeter_core::split_metrics(list.as_ref())));
+        self
+    }
+
+    /// Groups rows first.
+    pub fn by(mut self, by: GroupBy) -> Self {
+        self.view = self.view.by(by);
+        self
+    }
+
+    /// A change of this many percent or less is no change.
+    pub fn threshold(mut self, percent: f64) -> Self {
+        self.threshold = percent;
+        self
+    }
+}
+
+/// What a difference amounts to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// It is within the threshold.
+    Same,
+    /// It is over the threshold, but within the noise.
+    Noise,
+    /// It really grew.
+    Higher,
+    /// It really shrank.
+    Lower,
+    /// Only the new report has the row.
+    Added,
+    /// Only the old report has the row.
+    Removed,
+    /// One side has no value.
+    Missing,
+}
+
+/// One metric of one row, or of the total, for one run.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// The row's name; `None` for the total.
+    pub name: Option<String>,
+    /// The row's device.
+    pub device: String,
+    /// The row's shapes.
+    pub shapes: String,
+    /// The metric's name.
+    pub metric: String,
+    /// In the metric's unit.
+    pub old: Option<f64>,
+    /// In the metric's unit.
+    pub new: Option<f64>,
+    /// `None` unless both sides have a value, and the old one is not zero.
+    pub percent: Option<f64>,
+    /// What it amounts to.
+    pub verdict: Verdict,
+    /// Whether a cost really grew. A derived metric is no cost: a higher `ipc` is good.
+    pub is_regression: bool,
+}
+
+/// The comparison of two reports. It prints as a table.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Diff {
+    /// For each metric: the total, then each row.
+    pub changes: Vec<Change>,
+    /// Why the reports may not be comparable.
+    pub warnings: Vec<String>,
+    #[serde(skip)]
+    metrics: Vec<Metric>,
+    #[serde(skip)]
+    threshold: f64,
+}
+
+impl Diff {
+    /// The costs that really grew by more than the threshold.
+    pub fn regressions(&self) -> impl Iterator<Item = &Change> {
+        self.changes.iter().filter(|change| change.is_regression)
+    }
+}
+
+pub fn compare(old: &Report, new: &Report, options: &DiffOptions) -> Result<Diff> {
+    if !(options.threshold >= 0.0 && options.threshold.is_finite()) {
+        fail!(Config, "the threshold must be a percentage from 0 up, not {}", options.threshold);
+    }
+    let (old, new) = (&*options.view.apply(old)?, &*options.view.apply(new)?);
+    let mut diff = Diff {
+        changes: Vec::new(),
+        warnings: settings_that_differ(old, new),
+        metrics: Vec::new(),
+        threshold: options.threshold,
+    };
+    let pairs = metric_pairs(old, new, options, &mut diff.warnings)?;
+
+    let mut rows = IndexMap::<_, [Option<&Row>; 2]>::new();
+    for (side, report) in [old, new].into_iter().enumerate() {
+        for row in &report.rows {
+            let details = options.view.by.is_none().then_some((&row.op, &row.device, &row.shapes));
+            rows.entry((&row.name, details)).or_default()[side] = Some(row);
+        }
+    }
+    for metrics in &pairs {
+        let metric = metrics[1];
+        let of_rows = |sides: &[Option<&Row>; 2]| {
+            [0, 1].map(|side| of_value(sides[side]?.values.get(&metrics[side].name)?, metrics[side]))
+        };
+        let samples: Vec<_> = rows.values().map(of_rows).collect();
+        let totals = [(old, metrics[0]), (new, metric)]
+            .map(|(report, metric)| of_total(report, report.totals.get(&metric.name)?, metric));
+        let judge = noise::Judge::new(&samples, metric.unit == "ns", pairs.len(), options.threshold);
+        let change = |row: Option<&Row>, [old, new]: [Option<Sample>; 2], verdict| Change {
+            name: row.map(|row| row.name.clone()),
+            device: row.map(|row| row.device.clone()).unwrap_or_default(),
+            shapes: row.map(|row| row.shapes.clone()).unwrap_or_default(),
+            metric: metric.name.clone(),
+            old: old.map(|side| side.mean),
+            new: new.map(|side| side.mean),
+            percent: old.zip(new).map(|(old, new)| noise::percent(old, new)).filter(|percent| percent.is_finite()),
+            verdict,
+            is_regression: verdict == Verdict::Higher && metric.is_additive(),
+        };
+        diff.changes.push(change(None, totals, judge.verdict(totals, true)));
+        for (sides, &samples) in rows.values().zip(&samples) {
+            let verdict = match sides {
+                [None, _] => Verdict::Added,
+                [_, None] => Verdict::Removed,
+                _ => judge.verdict(samples, false),
+            };
+            diff.changes.push(change(sides[1].or(sides[0]), samples, verdict));
+        }
+        diff.metrics.push(metric.clone());
+    }
+    Ok(diff)
+}
+
+fn of_value(value: &Value, metric: &Metric) -> Option<Sample> {
+    // A function's runs are its calls, but only its repeats were measured apart.
+    let runs = if value.repeats.is_empty() { value.runs } else { value.runs.min(value.repeats.len() as u64) };
+    let overhead = value.overhead.unwrap_or(0) as f64 / value.runs.max(1) as f64;
+    let spread = value.run_stddev.map(|spread| spread * metric.step());
+    Some(Sample { mean: value.figure(metric)?, runs, spread, overhead: overhead * metric.step() })
+}
+
+fn of_total(report: &Report, total: &Total, metric: &Metric) -> Option<Sample> {
+    let mean = total.figure(metric)?;
+    if let ([only], None | Some(0)) = (&report.rows[..], total.unattributed) {
+        return of_value(only.values.get(&metric.name)?, metric);
+    }
+    let runs =
+        total.runs.max(report.rows.first().and_then(|row| row.values.get(&metric.name)).map_or(0, |value| value.runs));
+    let of_rows = || report.rows.iter().map(|row| row.values.get(&metric.name)?.run_stddev).sum();
+    Some(Sample {
+        mean,
+        runs,
+        spread: total.run_stddev.or_else(of_rows).map(|spread| spread * metric.step()),
+        overhead: 0.0,
+    })
+}
+
+/// The metrics that both reports counted. One that was asked for and is not among them is an error, or a gate could not fail.
+fn metric_pairs<'a>(
+    old: &'a Report,
+    new: &'a Report,
+    options: &DiffOptions,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<[&'a Metric; 2]>> {
+    let counted = |report: &'a Report, name: &str| {
+        report.metric(name).filter(|it| report.totals.get(&it.name).is_some_and(|total| total.figure(it).is_some()))
+    };
+    let all: indexmap::IndexSet<_> = new.metrics.iter().chain(&old.metrics).map(|metric| metric.name.clone()).collect();
+    let is_asked = !options.metrics.is_empty();
+    let mut pairs = Vec::new();
+    for name in if is_asked { options.metrics.clone() } else { all.iter().cloned().collect() } {
+        let problem = match (counted(old, &name), counted(new, &name)) {
+            (Some(a), Some(b)) if a.unit == b.unit => {
+                warnings.extend((a.scope != b.scope).then(|| format!("`{name}` was counted with different scopes")));
+                pairs.push([a, b]);
+                continue;
+            }
+            (Some(_), Some(_)) => "its units differ".into(),
+            (None, None) if !is_asked => continue,
+            (None, None) => format!(
+                "neither report counted it{}",
+                suggestion(&name, all.iter().map(String::as_str).filter(|it| *it != name))
+            ),
+            (None, _) => "the old report did not count it".into(),
+            (_, None) => "the new report did not count it".into(),
+        };
+        if is_asked {
+            fail!(Report, "cannot compare `{name}`: {problem}");
+        }
+        warnings.push(format!("`{name}` is left out: {problem}"));
+    }
+    if pairs.is_empty() {
+        fail!(Report, "cannot compare the reports: there is no metric that both counted");
+    }
+    Ok(pairs)
+}
+
+fn settings_that_differ(old: &Report, new: &Report) -> Vec<String> {
+    let keys: indexmap::IndexSet<_> = old.configuration.keys().chain(new.configuration.keys()).collect();
+    let differs = |key: &String| {
+        let [a, b] = [old, new].map(|report| report.configuration.get(key).map_or("not set".into(), plain));
+        (a != b).then(|| format!("`{key}` differs: {a} before, {b} now"))
+    };
+    keys.into_iter()
+        .filter(|key| !matches!(key.as_str(), "runs" | "repeat" | "number" | "merged"))
+        .filter_map(differs)
+        .collect()
+}

@@ -1,0 +1,81 @@
+//! Reading, writing, merging and comparing reports.
+//!
+//! Programs should depend on the `opmeter` crate: only what that exports is a stable interface.
+
+#![forbid(unsafe_code)]
+
+mod combine;
+mod csv;
+mod diff;
+mod files;
+mod format;
+mod html;
+mod json;
+mod table;
+mod text;
+mod trace;
+pub mod tvm;
+mod view;
+
+pub use combine::merge;
+pub use diff::{Change, Diff, DiffOptions, Verdict};
+pub use files::{Document, check_writable, numbered, write_whole};
+pub use format::Format;
+pub use text::printable;
+pub use view::{GroupBy, View};
+
+use opmeter_core::{Report, Result};
+use std::path::Path;
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for opmeter_core::Report {}
+}
+
+/// What can be done with a [`Report`].
+pub trait ReportExt: Sized + sealed::Sealed {
+    /// Reads opmeter's JSON or TVM's.
+    fn from_json(text: &str) -> Result<Self>;
+    /// Reads a file of opmeter's JSON or TVM's.
+    fn load(path: impl AsRef<Path>) -> Result<Self>;
+    /// Merges reports of the same metrics, from several processes or devices.
+    fn merge(reports: &[Self]) -> Result<Self>;
+    /// The table, with the notes.
+    fn table(&self) -> String;
+    /// The report in any format, grouped, filtered and sorted as `view` says.
+    fn render(&self, format: Format, view: &View) -> Result<String>;
+    /// Writes the format that the extension names. The file is written whole or not at all.
+    fn save(&self, path: impl AsRef<Path>) -> Result<()>;
+    /// What changed from this report to `new`.
+    fn diff(&self, new: &Self, options: &DiffOptions) -> Result<Diff>;
+}
+
+impl ReportExt for Report {
+    fn from_json(text: &str) -> Result<Self> {
+        Ok(Document::parse(text, "the report")?.into_report())
+    }
+
+    fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Ok(Document::load(path.as_ref())?.into_report())
+    }
+
+    fn merge(reports: &[Self]) -> Result<Self> {
+        merge(reports.iter().enumerate().map(|(at, report)| (format!("report {}", at + 1), report)).collect())
+    }
+
+    fn table(&self) -> String {
+        table::render(self, &View::new())
+    }
+
+    fn render(&self, format: Format, view: &View) -> Result<String> {
+        format.render(&*view.apply(self)?, view)
+    }
+
+    fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        write_whole(path.as_ref(), &self.render(Format::of_path(path.as_ref())?, &View::new().all_rows(true))?)
+    }
+
+    fn diff(&self, new: &Self, options: &DiffOptions) -> Result<Diff> {
+        diff::compare(self, new, options)
+    }
+}

@@ -1,0 +1,115 @@
+//! Numbers and names for people to read.
+
+use comfy_table::{CellAlignment, Table, presets};
+use opmeter_core::report::{Metric, Report};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+/// Text with its control characters spelt out, so that a name cannot drive a terminal.
+pub fn printable(text: &str) -> String {
+    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut shown = String::with_capacity(text.len());
+    text.chars().for_each(|c| if is_unsafe(c) { shown.extend(c.escape_default()) } else { shown.push(c) });
+    shown
+}
+
+/// Cuts text to a width. Names differ at their ends, and shapes at their starts.
+pub fn shorten(text: &str, width: usize, keep_end: bool) -> String {
+    if text.width() <= width {
+        return text.into();
+    }
+    let mut used = 1;
+    let fits = |c: &char| {
+        used += c.width().unwrap_or(0);
+        used <= width
+    };
+    if keep_end {
+        let end: Vec<_> = text.chars().rev().take_while(fits).collect();
+        ['…'].into_iter().chain(end.into_iter().rev()).collect()
+    } else {
+        text.chars().take_while(fits).chain(['…']).collect()
+    }
+}
+
+fn three_digits(value: f64) -> String {
+    match value.abs() {
+        size if size >= 99.95 || size == 0.0 => format!("{value:.0}"),
+        9.995.. => format!("{value:.1}"),
+        0.1.. => format!("{value:.2}"),
+        0.001.. => format!("{value:.4}"),
+        _ => format!("{value:.1e}"),
+    }
+}
+
+/// Exact below ten million, with thousands apart.
+pub fn count(value: f64) -> String {
+    match value.abs() {
+        1e7.. => scaled(value, 1e3, &["", "k", "M", "G", "T"]),
+        size if size < 1000.0 && size.fract() != 0.0 => three_digits(value),
+        size => {
+            let digits = format!("{size:.0}");
+            let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+            format!("{}{}", if value < 0.0 { "-" } else { "" }, groups.join(","))
+        }
+    }
+}
+
+fn scaled(mut value: f64, base: f64, units: &[&str]) -> String {
+    let mut at = 0;
+    while value.abs() >= 999.5 && at + 1 < units.len() {
+        value /= base;
+        at += 1;
+    }
+    let number = if at == 0 && value.fract() == 0.0 { format!("{value:.0}") } else { three_digits(value) };
+    format!("{number}{}", units[at])
+}
+
+/// A value in its metric's unit.
+pub fn quantity(value: f64, metric: &Metric) -> String {
+    match metric.unit.as_str() {
+        "ns" => scaled(value, 1e3, &[" ns", " us", " ms", " s"]),
+        "bytes" => scaled(value, 1024.0, &[" B", " KiB", " MiB", " GiB", " TiB"]),
+        "count" | "" => count(value),
+        "ratio" => three_digits(value),
+        "%" => format!("{}%", three_digits(value)),
+        unit => format!("{} {}", count(value), printable(unit)),
+    }
+}
+
+/// Lays out lines of cells. The first line is the header, and `is_left` says which columns hold text.
+pub fn grid(lines: Vec<Vec<String>>, is_left: impl Fn(usize) -> bool) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).add_rows(lines);
+    for (at, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2)).set_cell_alignment(if is_left(at) {
+            CellAlignment::Left
+        } else {
+            CellAlignment::Right
+        });
+    }
+    table.trim_fmt() + "\n"
+}
+
+/// Breaks a paragraph at spaces, and indents the lines after the first.
+pub fn wrap(text: &str, width: Option<usize>) -> String {
+    let (mut lines, mut used) = (String::new(), 0);
+    for word in printable(text).split(' ') {
+        let gap = match used {
+            0 => "",
+            _ if width.is_some_and(|width| used + 1 + word.width() > width) => "\n  ",
+            _ => " ",
+        };
+        used = word.width() + if gap.len() > 1 { 2 } else { used + gap.len() };
+        lines += gap;
+        lines += word;
+    }
+    lines + "\n"
+}
+
+pub fn plain(value: &serde_json::Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}
+
+/// The metric that a report leads with: its first that adds up and was counted.
+pub fn primary(report: &Report) -> Option<usize> {
+    report.metrics.iter().position(|metric| metric.is_additive() && metric.reason.is_none())
+}

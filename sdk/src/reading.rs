@@ -1,0 +1,140 @@
+//! From two rows of raw slots to one call's value.
+
+use crate::abi::*;
+
+/// The value is approximate.
+pub const ESTIMATED: u8 = 1;
+/// The value came from a simulator.
+pub const SIMULATED: u8 = 2;
+/// The calls of this run missed some work.
+pub const INCOMPLETE: u8 = 4;
+
+/// One call's value of one metric.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Reading {
+    /// In steps of the metric's scale.
+    pub value: i64,
+    /// [`ESTIMATED`], [`SIMULATED`] and [`INCOMPLETE`].
+    pub marks: u8,
+    /// The part of the call for which the counter did not run, from 0 to 1.
+    pub uncovered: f32,
+}
+
+/// Why a call has no value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gap {
+    /// A slot was not written, or was left pending.
+    Unwritten,
+    /// A counter fell.
+    Backwards,
+    /// The counter was never scheduled.
+    NotRunning,
+    /// The value is not finite, or is beyond 2^62.
+    OutOfRange,
+}
+
+/// How to read one metric out of a row of slots.
+#[derive(Clone, Copy, Debug)]
+pub struct Decoder {
+    /// The metric's slot.
+    pub slot: usize,
+    /// How many units one step is.
+    pub scale: f64,
+    /// Whether a call's value is a difference, and so includes its nested calls.
+    pub is_difference: bool,
+    /// An integer counter that neither wraps nor is scaled, so that one subtraction will do.
+    is_plain: bool,
+    /// Whether it only grows.
+    pub is_counter: bool,
+    numeric_type: u32,
+    modulus: u64,
+    coverage: Option<(usize, usize)>,
+}
+
+impl Decoder {
+    pub(crate) fn new(metric: &OpmeterMetric, slot: usize) -> Self {
+        let is_counter = metric.kind == OPMETER_KIND_COUNTER;
+        let summed_gauge = metric.kind == OPMETER_KIND_GAUGE && metric.aggregation == OPMETER_AGGREGATE_SUM;
+        let helper = |slot: u32| (slot as usize).checked_sub(1);
+        let coverage = helper(metric.enabled_slot).zip(helper(metric.running_slot));
+        let default_scale = if metric.numeric_type == OPMETER_TYPE_F64 { 1e-6 } else { 1.0 };
+        Self {
+            slot,
+            scale: if metric.scale == 0.0 { default_scale } else { metric.scale },
+            is_difference: is_counter || summed_gauge,
+            is_plain: is_counter
+                && metric.numeric_type == OPMETER_TYPE_U64
+                && metric.modulus == 0
+                && coverage.is_none(),
+            is_counter,
+            numeric_type: metric.numeric_type,
+            modulus: metric.modulus,
+            coverage,
+        }
+    }
+
+    /// The same, for a row in which the collector's slots start at `offset`.
+    #[must_use]
+    pub fn shifted(self, offset: usize) -> Self {
+        let coverage = self.coverage.map(|(enabled, running)| (enabled + offset, running + offset));
+        Self { slot: self.slot + offset, coverage, ..self }
+    }
+
+    /// The call's value.
+    #[inline(always)]
+    pub fn read(&self, start: &[OpmeterSlot], stop: &[OpmeterSlot]) -> Result<Reading, Gap> {
+        let (first, last) = (start[self.slot], stop[self.slot]);
+        let growth = last.value.wrapping_sub(first.value);
+        if self.is_plain && first.state == OPMETER_SLOT_EXACT && last.state == OPMETER_SLOT_EXACT && growth < 1 << 62 {
+            return Ok(Reading { value: growth as i64, marks: 0, uncovered: 0.0 });
+        }
+        self.read_any(start, stop)
+    }
+
+    fn read_any(&self, start: &[OpmeterSlot], stop: &[OpmeterSlot]) -> Result<Reading, Gap> {
+        let (mut value, mut marks) = self.number(stop[self.slot])?;
+        if self.is_difference {
+            let (first, first_marks) = self.number(start[self.slot])?;
+            value -= first;
+            marks |= first_marks;
+        }
+        if self.is_counter && value < 0 {
+            value += i128::from(self.modulus);
+            if value < 0 {
+                return Err(Gap::Backwards);
+            }
+        }
+        let mut uncovered = 0.0;
+        if let Some((enabled, running)) = self.coverage {
+            let [enabled, running] = [enabled, running].map(|slot| stop[slot].value.saturating_sub(start[slot].value));
+            if running < enabled {
+                value = value.saturating_mul(enabled.into()).checked_div(running.into()).ok_or(Gap::NotRunning)?;
+                uncovered = 1.0 - running as f32 / enabled as f32;
+                marks |= ESTIMATED;
+            }
+        }
+        if value.abs() >= 1 << 62 {
+            return Err(Gap::OutOfRange);
+        }
+        Ok(Reading { value: value as i64, marks, uncovered })
+    }
+
+    fn number(&self, slot: OpmeterSlot) -> Result<(i128, u8), Gap> {
+        let marks = match slot.state {
+            OPMETER_SLOT_EXACT => 0,
+            OPMETER_SLOT_ESTIMATED => ESTIMATED,
+            OPMETER_SLOT_SIMULATED => SIMULATED,
+            OPMETER_SLOT_INCOMPLETE => INCOMPLETE,
+            _ => return Err(Gap::Unwritten),
+        };
+        let number = match self.numeric_type {
+            OPMETER_TYPE_I64 => i128::from(slot.value as i64),
+            OPMETER_TYPE_F64 => match f64::from_bits(slot.value) / self.scale {
+                steps if steps.abs() < 1e30 => steps.round() as i128,
+                _ => return Err(Gap::OutOfRange),
+            },
+            _ => i128::from(slot.value),
+        };
+        Ok((number, marks))
+    }
+}

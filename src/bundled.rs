@@ -1,0 +1,21 @@
+//! The collectors and derived metrics that every front end has.
+
+use opmeter_core::{Bundled, Formula};
+use opmeter_sdk::entry;
+
+inventory::submit!(Bundled { rank: 0, entry: entry!(opmeter_time::Time) });
+inventory::submit!(Bundled { rank: 1, entry: entry!(opmeter_perf::Perf) });
+inventory::submit!(Bundled { rank: 2, entry: entry!(opmeter_papi::Papi) });
+inventory::submit!(Bundled { rank: 3, entry: entry!(opmeter_os::Os) });
+inventory::submit!(Bundled { rank: 4, entry: entry!(opmeter_tensors::Tensors) });
+inventory::submit!(Bundled { rank: 5, entry: entry!(opmeter_sim::Sim) });
+
+const fn on_request(name: &'static str, unit: &'static str, expression: &'static str) -> Formula {
+    Formula { name, unit, expression, is_default: false }
+}
+
+inventory::submit!(Formula { is_default: true, ..on_request("ipc", "ratio", "{instructions} / {cycles}") });
+inventory::submit!(on_request("cache-miss-rate", "%", "100 * {cache-misses} / {cache-references}"));
+inventory::submit!(on_request("l1d-miss-rate", "%", "100 * {L1-dcache-load-misses} / {L1-dcache-loads}"));
+inventory::submit!(on_request("branch-miss-rate", "%", "100 * {branch-misses} / {branches}"));
+inventory::submit!(on_request("bandwidth", "GB/s", "{tensors.bytes} / {duration}"));

@@ -1,0 +1,215 @@
+//! Tests of the real `perf` and `papi` plugins on a real kernel with an emulated PMU. `scripts/guest` runs them.
+
+use opmeter_core::report::{Status, Value};
+use opmeter_core::{Config, Profiler, Report};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+
+/// Each test, with the user and the `perf_event_paranoid` level that it runs under.
+const TESTS: [(&str, u32, u8, fn()); 9] = [
+    ("loops_differ_by_exactly_their_lengths_on_both_read_paths", 0, 2, exact_loops),
+    ("user_space_reads_are_used_and_stay_right_past_32_bits", 0, 2, user_space),
+    ("cycles_are_twice_the_instructions", 0, 2, cycles),
+    ("case_05_twelve_events_on_seven_counters_are_all_exact", 0, 2, twelve_events),
+    ("perf_and_libpapi_agree", 0, 2, papi),
+    ("a_worker_that_predates_the_profiler_is_counted", 0, 2, worker),
+    ("an_event_that_the_cpu_lacks_is_unavailable", 0, 2, lacking),
+    ("an_ordinary_user_gets_counts_at_paranoid_2", 1000, 2, ordinary_user),
+    ("an_ordinary_user_gets_the_remedy_at_paranoid_3", 1000, 3, forbidden),
+];
+
+/// Runs `instructions` instructions, plus a constant.
+#[inline(never)]
+fn spin(instructions: u64) {
+    // SAFETY: it only counts a register down.
+    unsafe {
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("2: subs {0}, {0}, #1", "b.ne 2b", inout(reg) instructions / 2 => _);
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("2: dec {0}", "jnz 2b", inout(reg) instructions / 2 => _);
+    }
+}
+
+fn config(metrics: &str) -> Config {
+    ["time", "perf", "papi"]
+        .iter()
+        .fold(Config::new(), |config, name| config.plugin(format!("/libopmeter_plugin_{name}.so")))
+        .metrics([metrics])
+}
+
+fn caller(metrics: &str, read: &str) -> Config {
+    config(metrics).option("perf", "threads", "caller").option("perf", "read", read)
+}
+
+#[inline(never)]
+fn call(profiler: &Profiler, site: &opmeter_core::Site, length: u64) -> opmeter_core::Result<()> {
+    profiler.start(site);
+    spin(std::hint::black_box(length));
+    profiler.stop()
+}
+
+/// One row for each length.
+fn loops(config: Config, lengths: &[u64]) -> Report {
+    let profiler = Profiler::new(config).unwrap();
+    let sites: Vec<_> = lengths.iter().map(|length| profiler.site(&length.to_string(), "loop", "cpu0")).collect();
+    profiler
+        .measure(|| sites.iter().zip(lengths).try_for_each(|(site, &length)| call(&profiler, site, length)))
+        .unwrap();
+    profiler.report()
+}
+
+/// The median, since a call in which the timer ticks takes a longer path through the user-space read.
+fn median(value: &Value) -> f64 {
+    assert_eq!(value.status, Status::Exact);
+    value.median.unwrap().to_f64()
+}
+
+fn difference(report: &Report, metric: &str) -> f64 {
+    median(&report.rows[1].values[metric]) - median(&report.rows[0].values[metric])
+}
+
+fn exact_loops() {
+    for config in [config("instructions:u"), caller("instructions:u", "syscall"), caller("instructions:u", "auto")] {
+        assert_eq!(difference(&loops(config.runs(21), &[1000, 1_000_000]), "instructions:u"), 999_000.0);
+    }
+}
+
+fn user_space() {
+    let overhead = |read| loops(caller("instructions", read), &[2]).metric("instructions").unwrap().overhead.unwrap();
+    assert!(overhead("auto") * 3.0 < overhead("syscall"), "{} against {}", overhead("auto"), overhead("syscall"));
+    let long = median(
+        &loops(caller("instructions:u", "auto").warmup(0).runs(1), &[4_400_000_000]).rows[0].values["instructions:u"],
+    );
+    assert!((4.4e9..4.4e9 + 5000.0).contains(&long), "{long}");
+}
+
+fn cycles() {
+    for config in [config("cycles:u,instructions:u"), caller("instructions:u,cycles:u", "auto")] {
+        let report = loops(config.runs(21).derived("ipc", "{instructions:u} / {cycles:u}"), &[1000, 1_000_000]);
+        assert_eq!(difference(&report, "cycles:u"), 2.0 * difference(&report, "instructions:u"));
+        assert!((report.rows[1].values["ipc"].value.unwrap() - 0.5).abs() < 1e-3);
+    }
+}
+
+fn twelve_events() {
+    // The same event, INST_RETIRED, under twelve names.
+    let names: Vec<_> = (0..12).map(|zeros| format!("r{}8:u", "0".repeat(zeros))).collect();
+    let report = loops(config(&names.join(",")), &[1000, 1_000_000]);
+    assert!(report.configuration["passes"].as_u64() >= Some(2));
+    names.iter().for_each(|name| assert_eq!(difference(&report, name), 999_000.0, "{name}"));
+}
+
+fn papi() {
+    let report = loops(config("PAPI_TOT_INS@perf,PAPI_TOT_INS@papi"), &[1_000_000]);
+    let [ours, theirs] =
+        ["perf", "papi"].map(|collector| median(&report.rows[0].values[&format!("PAPI_TOT_INS@{collector}")]));
+    assert!(ours >= 1e6 && (ours / theirs - 1.0).abs() < 1e-3, "{ours} against {theirs}");
+    assert_eq!(report.configuration["passes"], 2);
+}
+
+fn worker() {
+    let (jobs, queue) = std::sync::mpsc::channel();
+    let (reply, done) = std::sync::mpsc::channel();
+    std::thread::spawn(move || queue.iter().try_for_each(|length| reply.send(spin(length))));
+    let profiler = Profiler::new(config("instructions:u")).unwrap();
+    let site = profiler.site("wait", "wait", "cpu0");
+    let run = || {
+        profiler.start(&site);
+        jobs.send(10_000_000).unwrap();
+        done.recv().unwrap();
+        profiler.stop()
+    };
+    profiler.measure(run).unwrap();
+    assert!((1e7..1.001e7).contains(&median(&profiler.report().rows[0].values["instructions:u"])));
+}
+
+fn lacking() {
+    let report = loops(config("cache-misses,cycles"), &[1000]);
+    assert!(report.metric("cache-misses").unwrap().reason.as_ref().unwrap().contains("no such event"));
+    assert!(median(&report.rows[0].values["cycles"]) >= 2000.0);
+    let defaults = loops(config(""), &[1000]).metrics.into_iter().map(|metric| metric.name).collect::<Vec<_>>();
+    assert_eq!(defaults, ["duration", "cycles", "instructions"]);
+}
+
+fn ordinary_user() {
+    let report = loops(config("instructions,context-switches"), &[1000, 1_000_000]);
+    assert_eq!(difference(&report, "instructions"), 999_000.0);
+    assert!(report.notes.iter().any(|note| note.contains("only the user side")));
+    assert!(report.metric("context-switches").unwrap().reason.as_ref().unwrap().contains("perf_event_paranoid=1"));
+}
+
+fn forbidden() {
+    let report = loops(config("instructions,page-faults"), &[1000]);
+    assert!(median(&report.rows[0].values["duration"]) > 0.0);
+    assert_eq!(report.notes.iter().filter(|note| note.contains("n/a")).count(), 1, "{:?}", report.notes);
+    assert!(report.notes[0].contains("perf_event_paranoid is 3") && report.notes[0].contains("sysctl"));
+}
+
+/// The guest's clock advances 2 ns for each instruction, so it counts those of both sides with no counter.
+fn instructions(mut pair: impl FnMut()) -> f64 {
+    let time = |_| {
+        let began = std::time::Instant::now();
+        (0..4096).for_each(|_| pair());
+        began.elapsed()
+    };
+    (0..5).map(time).min().unwrap().as_nanos() as f64 / 2.0 / 4096.0
+}
+
+fn bench() {
+    let ours = |config: Config| {
+        let profiler = Profiler::new(config).unwrap();
+        let (site, _run) = (profiler.site("empty", "empty", "cpu0"), profiler.begin_run());
+        instructions(|| {
+            profiler.start(&site);
+            profiler.stop().unwrap();
+        })
+    };
+    let alone = Config::new()
+        .plugin("/libopmeter_plugin_perf.so")
+        .metrics(["cycles:u,instructions:u"])
+        .option("perf", "threads", "caller");
+    let (alone, with_clock) = (ours(alone), ours(caller("cycles:u,instructions:u", "auto")));
+    // SAFETY: the types are those of papi.h.
+    let papi = unsafe {
+        let library = libloading::Library::new("libpapi.so.7.0").unwrap();
+        let call =
+            |name: &str, a: isize, b: isize| library.get::<extern "C" fn(isize, isize) -> i32>(name).unwrap()(a, b);
+        let (mut set, mut values) = (-1i32, [0i64; 2]);
+        assert!(
+            call("PAPI_library_init", 7 << 24, 0) > 0 && call("PAPI_create_eventset", &raw mut set as isize, 0) == 0
+        );
+        [c"PAPI_TOT_CYC", c"PAPI_TOT_INS"]
+            .iter()
+            .for_each(|name| assert_eq!(call("PAPI_add_named_event", set as isize, name.as_ptr() as isize), 0));
+        assert_eq!(call("PAPI_start", set as isize, 0), 0);
+        let read = library.get::<extern "C" fn(i32, *mut i64) -> i32>("PAPI_read").unwrap();
+        instructions(|| assert_eq!(read(set, values.as_mut_ptr()) | read(set, values.as_mut_ptr()), 0))
+    };
+    let verdict = if papi / alone >= 15.0 { "met" } else { "MISSED" };
+    println!(
+        "Two counters from user space / two PAPI_read: 1/{:.1} ({alone:.0} / {papi:.0} instructions)  target 1/15  {verdict}",
+        papi / alone
+    );
+    println!("The same with duration too: 1/{:.1} ({with_clock:.0} instructions)", papi / with_clock);
+}
+
+fn main() -> ExitCode {
+    match std::env::args().nth(1).as_deref() {
+        // It changes a kernel setting, which it must do to no real machine.
+        _ if !std::path::Path::new("/opmeter-guest-tests").exists() => panic!("run this through scripts/guest"),
+        Some("--bench") => bench(),
+        Some(name) => TESTS.iter().find(|test| test.0 == name).unwrap().3(),
+        None => {
+            let passes = |&&(name, user, paranoid, _): &&(&str, u32, u8, fn())| {
+                std::fs::write("/proc/sys/kernel/perf_event_paranoid", paranoid.to_string()).unwrap();
+                let passed = Command::new("/opmeter-guest-tests").arg(name).uid(user).status().unwrap().success();
+                println!("test {name} ... {}", if passed { "ok" } else { "FAILED" });
+                passed
+            };
+            let passed = TESTS.iter().filter(passes).count();
+            println!("guest: {passed} passed, {} failed", TESTS.len() - passed);
+            return u8::from(passed < TESTS.len()).into();
+        }
+    }
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,88 @@
+"""What the tests share. `scripts/test` builds the workspace and installs the wheel before they run."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema
+import onnx.parser
+import pytest
+
+ROOT = Path(__file__).parents[2]
+BUILD = Path(os.environ["OPMETER_TEST_BUILD"])
+MODEL = ROOT / "examples/model.onnx"
+FIXTURES = ROOT / "tests/fixtures"
+SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "docs/report.schema.json").read_text()))
+HOSTILE = ['q"uote', "back\\slash", "com,ma", "new\nline", "矩阵", "</script><script>window.hacked=1</script>", "=1+1", "../x", "\x1b[31mred"]
+
+
+def need(found, what):
+    """Skips a test whose tool is missing; in CI, fails it."""
+    if not found:
+        (pytest.fail if os.environ.get("OPMETER_REQUIRE_ALL") else pytest.skip)(f"{what} is not here")
+    return found
+
+
+def tool(name):
+    return need(shutil.which(name), name)
+
+
+def minilm():
+    return need(os.environ.get("OPMETER_TEST_MINILM"), "MiniLM")
+
+
+def run(*command, status=0, env=None, **options):
+    """Runs a command, and checks its status and that no panic shows."""
+    env = {**os.environ, **{key: str(value) for key, value in (env or {}).items()}}
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=env, timeout=2400, **options)
+    assert done.returncode == status, done.stdout[-3000:] + done.stderr[-3000:]
+    assert "panicked at" not in done.stderr
+    return done
+
+
+def cli(*arguments, **options):
+    return run(BUILD / "opmeter", *arguments, **options)
+
+
+def module(*arguments, **options):
+    return run(sys.executable, "-m", "opmeter", *arguments, **options)
+
+
+def checked(report):
+    """A report's data, once it has met the schema and its totals reconcile."""
+    text = report.read_text() if isinstance(report, Path) else report if isinstance(report, str) else report.json()
+    data = json.loads(text)
+    SCHEMA.validate(data)
+    for name, total in data["totals"].items():
+        if "sum" in total:
+            assert sum(row["values"][name].get("self", 0) for row in data["rows"]) + total["unattributed"] == total["sum"]
+    return data
+
+
+def profiled(*arguments, model=MODEL, **options):
+    return checked(cli("run", model, "--format", "json", *arguments, **options).stdout)
+
+
+def row(data, name):
+    return next(row for row in data["rows"] if row["name"] == name)
+
+
+def names(data):
+    return [metric["name"] for metric in data["metrics"]]
+
+
+def cc(source, output, *flags, compiler="cc"):
+    includes = [f"-I{ROOT}/sdk/include", f"-I{ROOT}/capi/include"]
+    run(compiler, "-Wall", "-Wextra", "-Werror", "-O1", "-g", source, *flags, *includes, "-o", output)
+    return output
+
+
+def onnx_file(path, graph, node_names=()):
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
+    for node, name in zip(model.graph.node, node_names, strict=False):
+        node.name = name
+    onnx.save(model, path)
+    return path

@@ -1,0 +1,158 @@
+"""Stock ONNX Runtime."""
+
+import gc
+import json
+import os
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+from support import MODEL, ROOT, cc, checked, minilm, module, need, onnx_file, row, run
+
+import opmeter
+import opmeter.ort
+
+IMAGE = {"image": np.ones((1, 3, 64, 64), np.float32)}
+CPU = ["CPUExecutionProvider"]
+
+
+def loop_model():
+    body = "b (int64 k, bool go, float[256, 256] v) => (bool more, float[256, 256] w)"
+    body += "{ [again] more = Identity(go) \n [product] p = MatMul(v, v) \n [squash] w = Tanh(p) }"
+    nodes = f"go = Constant <value = bool {{1}}> () \n [loop] y = Loop <body = {body}> (n, go, x) \n [pick] z = Gather(y, i)"
+    path = onnx_file("loop.onnx", f"g (float[256, 256] x, int64 n, int64[1] i) => (float[1, 256] z) {{ {nodes} }}")
+    return path, {"x": np.eye(256, dtype=np.float32), "n": np.array(3), "i": np.array([0])}
+
+
+def options(threads=1):
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    return options
+
+
+@pytest.mark.parametrize("which", ["minilm", "loop"])
+def test_nodes_calls_and_times_agree_with_orts_own_profile(which):
+    ones = dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], np.ones((1, 32), np.int64))
+    model, feed = (minilm(), ones) if which == "minilm" else loop_model()
+    expected = ort.InferenceSession(model, options()).run(None, feed)[0]
+    own = options()
+    own.enable_profiling = True
+    profiler = opmeter.ort.attach(own, metrics="duration")
+    session = ort.InferenceSession(model, own)
+    assert all(session.run(None, feed)[0].tobytes() == expected.tobytes() for _ in range(20))
+    data = checked(profiler.report())
+    calls, times = Counter(), Counter()
+    for event in json.loads(Path(session.end_profiling()).read_text()):
+        if event["cat"] == "Node":
+            calls[name := event["name"].removesuffix("_kernel_time")] += 1
+            times[name] += 1000 * event["dur"]
+    assert {it["name"]: it["calls"] for it in data["rows"]} == calls and data["configuration"]["runs"] == 20
+    long = [name for name in calls if times[name] > 100_000 * calls[name]]
+    ours = sum(row(data, name)["values"]["duration"]["sum"] for name in long)
+    assert long and ours == pytest.approx(sum(times[name] for name in long), rel=0.1)
+    if which == "loop":
+        loop, inner = row(data, "loop"), [row(data, name)["values"]["duration"]["sum"] for name in ("again", "product", "squash")]
+        assert loop["values"]["duration"]["sum"] - loop["values"]["duration"]["self"] == sum(inner)
+        assert (loop["op"], loop["device"], loop["shapes"]) == ("Loop", "cpu0", "int64[], bool[], float32[256, 256]")
+
+
+def test_profile_has_passes_derived_metrics_and_overhead_and_leaves_no_file(capfd):
+    report = opmeter.ort.profile(MODEL, IMAGE, metrics="tensors.nans", derived={"busy": "{task-clock} / {duration}"}, runs=3)
+    data = checked(report)
+    assert (data["configuration"]["runs"], data["configuration"]["warmup"]) == (3, 2) and data["totals"]["busy"]["value"] > 0
+    assert "shows no tensors" in data["metrics"][1]["reason"]
+    hooks_alone = opmeter.profile_function(int, metrics="duration").metrics[0]["overhead"]
+    assert data["metrics"][0]["overhead"] > 3 * hooks_alone
+    gc.collect()
+    assert not os.listdir() and capfd.readouterr() == ("", "")
+
+
+def test_a_large_matmul_includes_its_workers_time(c_plugin):
+    model = onnx_file("m.onnx", "g (float[1024, 1024] x) => (float[1024, 1024] y) { y = MatMul(x, x) }")
+    config = {"metrics": "task-clock,thread-cpu-time", "plugins": c_plugin, "options": options(2)}
+    values = checked(opmeter.ort.profile(model, {"x": np.ones((1024, 1024), np.float32)}, **config))["rows"][0]["values"]
+    assert values["task-clock"]["sum"] > 1.2 * values["thread-cpu-time"]["sum"]
+
+
+def test_a_dropped_hook_is_an_error_and_session_survives_providers():
+    profiler = opmeter.ort.attach(own := options())
+    with pytest.warns(UserWarning):
+        ort.InferenceSession(MODEL, own, providers=CPU).run(None, IMAGE)
+    with pytest.raises(opmeter.Error, match=r"profiler\.session"):
+        profiler.report()
+    session = profiler.session(MODEL, providers=CPU)
+    session.run(None, IMAGE)
+    assert session.get_providers()[0] == CPU[0] and checked(profiler.report())["configuration"]["runs"] == 1
+
+
+def test_a_run_that_fails_leaves_the_next_one_right():
+    model, feed = loop_model()
+    profiler = opmeter.ort.attach(options())
+    session = profiler.session(model)
+    with pytest.raises(Exception, match="out of data bounds"), profiler.run():
+        session.run(None, {**feed, "i": np.array([999])})
+    assert not profiler.report().rows
+    with pytest.raises(Exception, match="out of data bounds"):
+        session.run(None, {**feed, "i": np.array([999])})
+    profiler.reset()
+    session.run(None, feed)
+    assert {it["name"]: it["calls"] for it in checked(profiler.report())["rows"]} == dict(again=3, product=3, squash=3, loop=1, pick=1)
+
+
+def test_concurrent_runs_and_sessions_do_not_mix():
+    (model, feed), profilers = loop_model(), [opmeter.ort.attach(options(), metrics="task-clock") for _ in range(2)]
+    jobs = [(profilers[0].session(model), feed), (profilers[1].session(MODEL), IMAGE)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda job: job[0].run(None, job[1]), jobs * 40))
+    loop, image = (checked(profiler.report()) for profiler in profilers)
+    assert sorted(it["calls"] for it in loop["rows"]) == [40, 40, 120, 120, 120]
+    assert {it["calls"] for it in image["rows"]} == {40} and image["configuration"]["runs"] == 40
+
+
+@pytest.mark.parametrize("warmup", [0, 2])
+def test_parallel_mode_counts_each_node_once_in_each_run(warmup):
+    own = options()
+    own.execution_mode, own.inter_op_num_threads = ort.ExecutionMode.ORT_PARALLEL, 3
+    data = checked(opmeter.ort.profile(MODEL, IMAGE, options=own, warmup=warmup, runs=5, metrics="duration"))
+    assert {it["calls"] for it in data["rows"]} == {5} and data["configuration"]["runs"] == 5
+
+
+def test_an_old_version_is_refused_from_python_and_from_c(monkeypatch):
+    """Two versions cannot be installed side by side, so both sides are given a stand-in."""
+    Path("old.c").write_text("""
+#include <stdio.h>
+static void *status(int code, const char *why) { printf("%d %s", code, why); return stdout; }
+static const void *api(unsigned version) { static void *table[] = {(void *)status}; return version <= 24 ? table : 0; }
+static const char *version(void) { return "1.24.2"; }
+void *CreateEpFactories(void *, void *, void *, void *, long, void *);
+int main(void) { void *base[] = {(void *)api, (void *)version}; return !CreateEpFactories(0, base, 0, 0, 1, 0); }
+""")
+    assert "1.25 or later is needed, and this is 1.24.2" in run(cc("old.c", "./old", opmeter.ort.library_path())).stdout
+    monkeypatch.setattr(ort, "__version__", "1.24.2")
+    with pytest.raises(opmeter.Error, match=r"1\.25 or later"):
+        opmeter.ort.attach(options())
+
+
+def test_an_unchanged_script_that_names_its_providers_with_the_c_collector(c_plugin):
+    Path("script.py").write_text(f"""
+import numpy as np, onnxruntime as ort
+session = ort.InferenceSession({str(MODEL)!r}, providers=["CPUExecutionProvider"])
+print(session.run(None, {{"image": np.ones((1, 3, 64, 64), "f")}})[0].shape)
+""")
+    done = module("--plugin", c_plugin, "-o", "r.json", "-o", "r.trace.json", "script.py")
+    assert done.stdout.startswith("(1, 10)\nName") and sorted(os.listdir()) == ["r.json", "r.trace.json", "script.py"]
+    assert all(it["values"]["thread-cpu-time"]["sum"] > 0 for it in checked(Path("r.json"))["rows"])
+
+
+def test_the_c_example_against_the_wheels_library():
+    headers = need(os.environ.get("OPMETER_TEST_ORT_INCLUDE"), "ONNX Runtime's header, which micromamba fetches,")
+    library = next((Path(ort.__file__).parent / "capi").glob("libonnxruntime.so.*"))
+    Path("libonnxruntime.so.1").symlink_to(library)
+    example = cc(ROOT / "examples/ort-c/profile.c", "./profile", f"-I{headers}", library, "-Wl,-rpath,$ORIGIN")
+    run(example, opmeter.ort.library_path(), MODEL, env={"OPMETER_METRICS": "page-faults", "OPMETER_OUTPUT": "r.json"})
+    data = checked(Path("r.json"))
+    assert {it["calls"] for it in data["rows"]} == {10} and data["totals"]["page-faults"]["sum"] > 0
+    assert sorted(os.listdir()) == ["libonnxruntime.so.1", "profile", "r.json"]
