@@ -9,7 +9,9 @@ from opmeter._config import Repeats, resolve_repeats
 from opmeter._report import Report, delivered
 
 
-def profile_function(fn: Callable[..., object], /, *args: Any, setup: Callable[[], object] | None = None, **config: Unpack[Repeats]) -> Report:
+def profile_function(
+    fn: Callable[..., object], /, *args: Any, setup: Callable[[], object] | None = None, **config: Unpack[Repeats]
+) -> Report:
     """Measures `fn(*args)`, with the collectors around an inner loop.
 
     It is called `warmup` (10) times, then `number` (1) times in each of `repeat` (5) repeats of each pass.

@@ -122,7 +122,14 @@ class Report:
         """Writes the format that the extension names, whole or not at all."""
         request("save", report=self._json, path=path, number=1)
 
-    def diff(self, other: "Report", *, metrics: str | Sequence[str] = (), by: Literal["op", "name"] | None = None, threshold: float = 5.0) -> Diff:
+    def diff(
+        self,
+        other: "Report",
+        *,
+        metrics: str | Sequence[str] = (),
+        by: Literal["op", "name"] | None = None,
+        threshold: float = 5.0,
+    ) -> Diff:
         """What changed from this report to `other`. A change of `threshold` percent or less is no change."""
         answer = request("diff", old=self._json, new=other._json, metrics=listed(metrics), by=by, threshold=threshold)
         return Diff(answer["changes"], answer["warnings"], answer["text"])
@@ -156,7 +163,9 @@ def _figure(value: dict[str, Any], metric: dict[str, Any]) -> float:
     if value["status"] == "missing":
         return float("nan")
     aggregation = metric.get("aggregation", "sum")
-    steps = value["self"] / value.get("runs", 1) if aggregation == "sum" else value[aggregation.replace("none", "value")]
+    steps = (
+        value["self"] / value.get("runs", 1) if aggregation == "sum" else value[aggregation.replace("none", "value")]
+    )
     return float(steps * metric.get("scale", 1))
 
 

@@ -58,7 +58,9 @@ def _patch_ort(settings: Settings, profilers: list[Base], module: Any) -> None:
     initialise = module.InferenceSession.__init__
 
     @functools.wraps(initialise)
-    def initialise_with_hook(session: Any, path_or_bytes: Any, sess_options: Any = None, *args: Any, **kwargs: Any) -> None:
+    def initialise_with_hook(
+        session: Any, path_or_bytes: Any, sess_options: Any = None, *args: Any, **kwargs: Any
+    ) -> None:
         from opmeter.ort._session import ATTACHED, Profiler
 
         if sess_options in ATTACHED:
@@ -103,7 +105,9 @@ def run(argv: list[str], settings: Settings, outputs: Sequence[str], all_rows: b
     """What was measured is delivered even when the script fails."""
     profilers: list[Base] = []
     patches = {"tvm.runtime.vm": _patch_tvm, "onnxruntime": _patch_ort}
-    sys.meta_path.insert(0, _AfterImport({name: functools.partial(it, settings, profilers) for name, it in patches.items()}))
+    sys.meta_path.insert(
+        0, _AfterImport({name: functools.partial(it, settings, profilers) for name, it in patches.items()})
+    )
     # The script may change the working directory.
     outputs = [os.path.abspath(path) for path in outputs]
     settings["plugins"] = [os.path.abspath(path) for path in settings["plugins"] or ()]

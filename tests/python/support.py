@@ -16,7 +16,17 @@ BUILD = Path(os.environ["OPMETER_TEST_BUILD"])
 MODEL = ROOT / "examples/model.onnx"
 FIXTURES = ROOT / "tests/fixtures"
 SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "docs/report.schema.json").read_text()))
-HOSTILE = ['q"uote', "back\\slash", "com,ma", "new\nline", "矩阵", "</script><script>window.hacked=1</script>", "=1+1", "../x", "\x1b[31mred"]
+HOSTILE = [
+    'q"uote',
+    "back\\slash",
+    "com,ma",
+    "new\nline",
+    "矩阵",
+    "</script><script>window.hacked=1</script>",
+    "=1+1",
+    "../x",
+    "\x1b[31mred",
+]
 
 
 def need(found, what):
@@ -58,7 +68,9 @@ def checked(report):
     SCHEMA.validate(data)
     for name, total in data["totals"].items():
         if "sum" in total:
-            assert sum(row["values"][name].get("self", 0) for row in data["rows"]) + total["unattributed"] == total["sum"]
+            assert (
+                sum(row["values"][name].get("self", 0) for row in data["rows"]) + total["unattributed"] == total["sum"]
+            )
     return data
 
 

@@ -27,7 +27,12 @@ def test_the_headers_compile_as_c99_and_cpp_and_keep_the_layout_of_1_0(flags):
         (record, size), *fields = (word.split("=") for word in line.split())
         checks.append(f"sizeof({record}) {'>=' if ['size', '0'] in fields else '=='} {size}")
         checks += [f"offsetof({record}, {field}) == {offset}" for field, offset in fields]
-    checks += [f"{name} == {value}" for name, value in re.findall(r"#define (OPMETER_(?!ABI_MINOR)\w+) (\d\w*)", (FIXTURES / "v1/opmeter_plugin.h").read_text())]
+    checks += [
+        f"{name} == {value}"
+        for name, value in re.findall(
+            r"#define (OPMETER_(?!ABI_MINOR)\w+) (\d\w*)", (FIXTURES / "v1/opmeter_plugin.h").read_text()
+        )
+    ]
     arrays = "".join(f"typedef char check{at}[{check} ? 1 : -1];\n" for at, check in enumerate(checks))
     example = ROOT / "examples/c-collector/cpu_time.c"
     Path("check.c").write_text(f'#undef _POSIX_C_SOURCE\n#include "{example}"\n#include "opmeter.h"\n{arrays}')
@@ -99,7 +104,9 @@ def test_a_plugin_that_panics_shows_only_a_note():
 
 
 def test_the_example_host():
-    done = run(host(ROOT / "examples/c-host/host.c"), env={"OPMETER_METRICS": "page-faults", "OPMETER_OUTPUT": "r.json"})
+    done = run(
+        host(ROOT / "examples/c-host/host.c"), env={"OPMETER_METRICS": "page-faults", "OPMETER_OUTPUT": "r.json"}
+    )
     rows = [(row["name"], row["shapes"], row["calls"]) for row in checked(Path("r.json"))["rows"]]
     assert sorted(rows) == [("layer1", "float32[1, 256]", 10), ("layer1.relu", "", 10)] and "page-faults" in done.stdout
 

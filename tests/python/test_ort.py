@@ -54,15 +54,22 @@ def test_nodes_calls_and_times_agree_with_orts_own_profile(which):
     ours = sum(row(data, name)["values"]["duration"]["sum"] for name in long)
     assert long and ours == pytest.approx(sum(times[name] for name in long), rel=0.1)
     if which == "loop":
-        loop, inner = row(data, "loop"), [row(data, name)["values"]["duration"]["sum"] for name in ("again", "product", "squash")]
+        loop, inner = (
+            row(data, "loop"),
+            [row(data, name)["values"]["duration"]["sum"] for name in ("again", "product", "squash")],
+        )
         assert loop["values"]["duration"]["sum"] - loop["values"]["duration"]["self"] == sum(inner)
         assert (loop["op"], loop["device"], loop["shapes"]) == ("Loop", "cpu0", "int64[], bool[], float32[256, 256]")
 
 
 def test_profile_has_passes_derived_metrics_and_overhead_and_leaves_no_file(capfd):
-    report = opmeter.ort.profile(MODEL, IMAGE, metrics="tensors.nans", derived={"busy": "{task-clock} / {duration}"}, runs=3)
+    report = opmeter.ort.profile(
+        MODEL, IMAGE, metrics="tensors.nans", derived={"busy": "{task-clock} / {duration}"}, runs=3
+    )
     data = checked(report)
-    assert (data["configuration"]["runs"], data["configuration"]["warmup"]) == (3, 2) and data["totals"]["busy"]["value"] > 0
+    assert (data["configuration"]["runs"], data["configuration"]["warmup"]) == (3, 2) and data["totals"]["busy"][
+        "value"
+    ] > 0
     assert "shows no tensors" in data["metrics"][1]["reason"]
     hooks_alone = opmeter.profile_function(int, metrics="duration").metrics[0]["overhead"]
     assert data["metrics"][0]["overhead"] > 3 * hooks_alone
@@ -73,7 +80,9 @@ def test_profile_has_passes_derived_metrics_and_overhead_and_leaves_no_file(capf
 def test_a_large_matmul_includes_its_workers_time(c_plugin):
     model = onnx_file("m.onnx", "g (float[1024, 1024] x) => (float[1024, 1024] y) { y = MatMul(x, x) }")
     config = {"metrics": "task-clock,thread-cpu-time", "plugins": c_plugin, "options": options(2)}
-    values = checked(opmeter.ort.profile(model, {"x": np.ones((1024, 1024), np.float32)}, **config))["rows"][0]["values"]
+    values = checked(opmeter.ort.profile(model, {"x": np.ones((1024, 1024), np.float32)}, **config))["rows"][0][
+        "values"
+    ]
     assert values["task-clock"]["sum"] > 1.2 * values["thread-cpu-time"]["sum"]
 
 
@@ -99,7 +108,9 @@ def test_a_run_that_fails_leaves_the_next_one_right():
         session.run(None, {**feed, "i": np.array([999])})
     profiler.reset()
     session.run(None, feed)
-    assert {it["name"]: it["calls"] for it in checked(profiler.report())["rows"]} == dict(again=3, product=3, squash=3, loop=1, pick=1)
+    assert {it["name"]: it["calls"] for it in checked(profiler.report())["rows"]} == dict(
+        again=3, product=3, squash=3, loop=1, pick=1
+    )
 
 
 def test_concurrent_runs_and_sessions_do_not_mix():

@@ -61,14 +61,18 @@ def test_minilm_with_a_config_file_and_the_c_collector(c_plugin):
     total = data["totals"]["duration"]
     assert len(data["rows"]) > 100 and all(it["values"]["thread-cpu-time"]["sum"] > 0 for it in data["rows"])
     # In CPU time, which other work on the machine cannot stretch.
-    assert total["sum"] > 0 and data["totals"]["task-clock"]["unattributed"] < 0.05 * data["totals"]["task-clock"]["sum"]
+    assert (
+        total["sum"] > 0 and data["totals"]["task-clock"]["unattributed"] < 0.05 * data["totals"]["task-clock"]["sum"]
+    )
 
 
 def test_tracts_worker_threads_are_counted(c_plugin):
     model = onnx_file("m.onnx", "g (float[768, 768] x, float[768, 768] y) => (float[768, 768] z) { z = MatMul(x, y) }")
     data = profiled("--threads", 2, "-e", "task-clock,thread-cpu-time", "--plugin", c_plugin, model=model)
     product = next(it for it in data["rows"] if it["op"] == "OptMatMul")
-    assert product["shapes"].startswith("float32[768, 768], float32[768, 768]") and data["configuration"]["threads"] == 2
+    assert (
+        product["shapes"].startswith("float32[768, 768], float32[768, 768]") and data["configuration"]["threads"] == 2
+    )
     assert product["values"]["task-clock"]["sum"] > 1.2 * product["values"]["thread-cpu-time"]["sum"]
 
 
@@ -139,7 +143,11 @@ def test_a_version_1_config_still_means_the_same():
 def test_bad_input_gets_one_clear_error(arguments, cause):
     model = MODEL.read_bytes()
     files = {"ok.onnx": model, "truncated.onnx": model[:9999], "empty.onnx": b"", "key.toml": b"runs = 1\nwarmpu = 2"}
-    files |= {"type.toml": b"runs = -1", "syntax.toml": b"\nmetrics = [", "option.toml": b"[collectors.perf]\nthread = 1"}
+    files |= {
+        "type.toml": b"runs = -1",
+        "syntax.toml": b"\nmetrics = [",
+        "option.toml": b"[collectors.perf]\nthread = 1",
+    }
     for name, content in files.items():
         Path(name).write_bytes(content)
     onnx_file("unsupported.onnx", "g (float[2] x) => (float[2] y) { y = Frobnicate(x) }")
@@ -206,11 +214,15 @@ def test_dumped_tensors_match_numpy_and_a_nan_is_traced_to_its_operator():
     x = np.asfortranarray(np.array([[1, 2, -3], [4, -5, 6]], np.float32))
     np.save("x.npy", x)
     model = onnx_file("m.onnx", NAN_MODEL, ["tanh", "sqrt", "exp"])
-    data = profiled("--input", "x=x.npy", "-e", "tensors.nans,tensors.bytes-in,bandwidth", "--dump-tensors", "d", model=model)
+    data = profiled(
+        "--input", "x=x.npy", "-e", "tensors.nans,tensors.bytes-in,bandwidth", "--dump-tensors", "d", model=model
+    )
     assert [it["values"]["tensors.nans"]["max"] for it in data["rows"]] == [0, 2, 2]
     assert "the first NaN is in the output of `sqrt`" in data["notes"]
     tanh = data["rows"][0]["values"]
-    assert tanh["tensors.bytes-in"]["max"] == 24 and tanh["bandwidth"]["value"] == pytest.approx(48 / tanh["duration"]["mean"])
+    assert tanh["tensors.bytes-in"]["max"] == 24 and tanh["bandwidth"]["value"] == pytest.approx(
+        48 / tanh["duration"]["mean"]
+    )
     assert (tanh["duration"]["runs"], tanh["tensors.nans"]["runs"], data["rows"][0]["calls"]) == (10, 10, 20)
     index = json.loads(Path("d/index.json").read_text())
     assert [it["name"] for it in index] == ["tanh", "sqrt", "exp"]
@@ -248,9 +260,13 @@ def test_two_simulated_runs_agree_and_show_no_durations():
     assert names(first) == ["duration", "sim.instructions", "sim.l1d-misses", "sim.ll-misses", "sim.branch-misses"]
     assert first["metrics"][0]["status"] == "unavailable" and any("32768,8,64" in note for note in first["notes"])
     assert (first["configuration"]["runs"], first["configuration"]["warmup"]) == (1, 1)
-    pairs = [[it["values"]["sim.instructions"] for it in rows] for rows in zip(first["rows"], second["rows"], strict=True)]
+    pairs = [
+        [it["values"]["sim.instructions"] for it in rows] for rows in zip(first["rows"], second["rows"], strict=True)
+    ]
     large = [(a, b) for a, b in pairs if a["self"] > first["totals"]["sim.instructions"]["sum"] / 100]
-    assert len(large) > 5 and all(a["status"] == "simulated" and abs(a["self"] / b["self"] - 1) < 0.01 for a, b in large)
+    assert len(large) > 5 and all(
+        a["status"] == "simulated" and abs(a["self"] / b["self"] - 1) < 0.01 for a, b in large
+    )
 
 
 def test_simulation_names_what_it_lacks():

@@ -90,10 +90,7 @@ def test_attach_marks_runs_resets_and_empties_the_slot():
 
 @pytest.mark.parametrize("is_marked", [True, False])
 def test_an_operators_exception_reaches_the_user_and_the_next_profile_is_right(is_marked):
-    class Mine(Exception):
-        pass
-
-    errors = [Mine("first"), Mine("second")]
+    errors = [ValueError("first"), ValueError("second")]
 
     def maybe_throw(tensor):
         if errors:
@@ -102,15 +99,15 @@ def test_an_operators_exception_reaches_the_user_and_the_next_profile_is_right(i
 
     tvm_ffi.register_global_func("test.maybe_throw", maybe_throw, override=True)
     vm, inputs = models.vm("throws"), models.inputs("throws")
-    with pytest.raises(Mine, match="second"):
+    with pytest.raises(ValueError, match="second"):
         opmeter.tvm.profile(vm, "main", *inputs)
     unmarked = vm["main"]
     with opmeter.tvm.attach(vm) as profiler:
-        with pytest.raises(Mine, match="first"):
+        with pytest.raises(ValueError, match="first"):
             (vm["main"] if is_marked else unmarked)(*inputs)
         vm["main"](*inputs)
     data = checked(profiler.report())
-    assert (counts(data)["test.maybe_throw"], counts(data)["tanh"], data["configuration"]["runs"]) == (1, 1, 1)
+    assert (counts(data)["test.maybe_throw"], counts(data)["tir_tanh"], data["configuration"]["runs"]) == (1, 1, 1)
 
 
 def test_bad_input_names_its_cause():
@@ -132,10 +129,17 @@ def test_bad_input_names_its_cause():
 
 def test_a_planted_nan_is_traced_though_reused_buffers_hold_stale_ones():
     vm, x = models.vm("nan"), np.array([[1, 2, -3], [4, -5, 6]], np.float32)
-    report = opmeter.tvm.profile(vm, "main", x, metrics=["tensors.nans", "tensors.bytes"], dump_tensors="d", builtins=False)
-    rows = {it["op"]: it["values"] for it in checked(report)["rows"]}
-    assert {op: values["tensors.nans"]["max"] for op, values in rows.items()} == {"tanh": 0, "sqrt": 2, "negative": 2, "exp": 2}
-    assert "the first NaN is in the output of `sqrt`" in report.notes and rows["exp"]["tensors.bytes"]["max"] == 48
+    report = opmeter.tvm.profile(
+        vm, "main", x, metrics=["tensors.nans", "tensors.bytes"], dump_tensors="d", builtins=False
+    )
+    rows = {it["op"].removeprefix("tir_"): it["values"] for it in checked(report)["rows"]}
+    assert {op: values["tensors.nans"]["max"] for op, values in rows.items()} == {
+        "tanh": 0,
+        "sqrt": 2,
+        "negative": 2,
+        "exp": 2,
+    }
+    assert "the first NaN is in the output of `tir_sqrt`" in report.notes and rows["exp"]["tensors.bytes"]["max"] == 48
     with np.errstate(invalid="ignore"):
         index = json.loads(Path("d/index.json").read_text())
         for entry, function in zip(index, (np.tanh, np.sqrt, np.negative, np.exp), strict=True):
@@ -156,7 +160,10 @@ def test_isolation_gives_a_kernel_that_works_in_place_its_real_input_each_time()
     tvm_ffi.register_global_func("test.add_one_in_place", add_one, override=True)
     x = models.arrays("in_place")[0]
     data = checked(opmeter.tvm.profile(models.vm("in_place"), "main", x, isolate=True, warmup=2, number=3, repeat=4))
-    assert data["configuration"]["isolated"] and [len(it["values"]["duration"]["repeats"]) for it in data["rows"]] == [4] * 3
+    assert (
+        data["configuration"]["isolated"]
+        and [len(it["values"]["duration"]["repeats"]) for it in data["rows"]] == [4] * 3
+    )
     # Two calls find out that it works in place. Then come the warm-up, the repeats, and the model's own call.
     assert len(seen) == 2 + 2 + 4 + 1 and all((it == seen[0]).all() for it in seen[2:])
 
@@ -187,7 +194,10 @@ for _ in range(10):
     module("-e", "task-clock,thread-cpu-time", "--plugin", c_plugin, "-o", "r.json", "script.py", env=env)
     data = checked(Path("r.json"))
     product = row(data, "product")["values"]
-    assert data["configuration"]["threads"] == 2 and product["task-clock"]["sum"] > 0.8 * data["totals"]["task-clock"]["sum"]
+    assert (
+        data["configuration"]["threads"] == 2
+        and product["task-clock"]["sum"] > 0.8 * data["totals"]["task-clock"]["sum"]
+    )
     assert product["task-clock"]["sum"] > 1.2 * product["thread-cpu-time"]["sum"]
 
 
@@ -201,20 +211,26 @@ def test_a_call_on_another_device_is_fenced():
         builder.emit_ret(builder.r(1))
     events, real = [], tvm_ffi.get_global_func("runtime.Device_StreamSync")
     tvm_ffi.register_global_func("test.launch", lambda _: events.append("launch"), override=True)
-    tvm_ffi.register_global_func("runtime.Device_StreamSync", lambda device, _: events.append(str(device)), override=True)
+    tvm_ffi.register_global_func(
+        "runtime.Device_StreamSync", lambda device, _: events.append(str(device)), override=True
+    )
     device_type.value = 2
     try:
         report = opmeter.tvm.profile(relax.VirtualMachine(builder.get(), tvm.cpu()), "main", claimed, warmup=0, runs=1)
     finally:
         device_type.value = 1
         tvm_ffi.register_global_func("runtime.Device_StreamSync", real, override=True)
-    assert events == ["cuda:0", "launch", "cuda:0"] and report.rows[0]["device"] == "cuda0" and "fenced" in report.notes[0]
+    assert (
+        events == ["cuda:0", "launch", "cuda:0"] and report.rows[0]["device"] == "cuda0" and "fenced" in report.notes[0]
+    )
 
 
 def test_on_a_real_gpu_a_kernels_duration_holds_its_work():
     if not tvm.cuda().exist:
         pytest.skip("there is no GPU here")
-    vm = relax.VirtualMachine(tvm.compile(tvm.script.from_source(models.HEAD + models.SOURCES["mlp"]), "cuda"), tvm.cuda())
+    vm = relax.VirtualMachine(
+        tvm.compile(tvm.script.from_source(models.HEAD + models.SOURCES["mlp"]), "cuda"), tvm.cuda()
+    )
     report = opmeter.tvm.profile(vm, "main", *models.inputs("mlp", tvm.cuda()), builtins=False)
     assert all(it["device"] == "cuda0" for it in report.rows) and "fenced" in report.notes[-1]
 
@@ -235,7 +251,9 @@ def test_a_kernel_behind_call_tir_dyn_gets_a_row_of_its_own():
 
 def test_minilm_with_counters_and_a_c_plugin(c_plugin):
     shapes = dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], (1, 32))
-    model = relax.transform.DecomposeOpsForInference()(from_onnx(onnx.load(minilm()), {k: list(v) for k, v in shapes.items()}))
+    model = relax.transform.DecomposeOpsForInference()(
+        from_onnx(onnx.load(minilm()), {k: list(v) for k, v in shapes.items()})
+    )
     vm = relax.VirtualMachine(tvm.compile(relax.get_pipeline("zero")(model), "llvm"), tvm.cpu())
     inputs = [tvm.runtime.tensor(np.ones((1, 32), np.int64))] * 3
     expected = models.flat(vm["main"](*inputs))
@@ -262,7 +280,7 @@ for name in sys.argv[1:]:
 sys.exit(3)
 """)
     done = module("-e", "cycles", "-o", "r.json", "script.py", "mlp", "tuples", env={"PYTHONPATH": TESTS}, status=3)
-    assert counts(checked(Path("r.json")))["relu"] == 1 and counts(checked(Path("r.2.json")))["exp"] == 1
+    assert counts(checked(Path("r.json")))["relu"] == 1 and counts(checked(Path("r.2.json")))["tir_exp"] == 1
     assert done.stdout.count("\nTotal") == 2 and "cycles" in done.stdout
 
 

@@ -193,7 +193,22 @@ impl Any {
 
 /// A value that holds a reference, if it is an object.
 #[derive(Default)]
-pub struct Owned(pub Any);
+pub struct Owned(Any);
+
+impl Owned {
+    pub fn int(value: i64) -> Self {
+        Self(Any::int(value))
+    }
+}
+
+/// The field stays private: a closure that named it would capture a copy, and let the reference go.
+impl std::ops::Deref for Owned {
+    type Target = Any;
+
+    fn deref(&self) -> &Any {
+        &self.0
+    }
+}
 
 impl Drop for Owned {
     #[inline]
@@ -296,7 +311,7 @@ pub fn fence(device: Device) -> Result<()> {
     };
     // SAFETY: it only looks the device up in a table of this thread's.
     let stream = unsafe { (api()?.stream)(device.kind, device.id) };
-    global("runtime.Device_StreamSync")?.0.call(&[argument, Any::int(stream as i64)]).map(drop)
+    global("runtime.Device_StreamSync")?.call(&[argument, Any::int(stream as i64)]).map(drop)
 }
 
 /// Makes a TVM function of a closure.

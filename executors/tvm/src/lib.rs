@@ -36,12 +36,12 @@ fn argument(arguments: &[Any], at: usize) -> Result<&Any> {
 }
 
 fn function_in(module: &Any, name: &Any) -> Result<Owned> {
-    let found = ffi::global("ffi.ModuleGetFunction")?.0.call(&[*module, *name, Any::int(1)])?;
-    if found.0.is_function() { Ok(found) } else { Err(format!("the module has no function `{}`", name.text()).into()) }
+    let found = ffi::global("ffi.ModuleGetFunction")?.call(&[*module, *name, Any::int(1)])?;
+    if found.is_function() { Ok(found) } else { Err(format!("the module has no function `{}`", name.text()).into()) }
 }
 
 fn facts(version: &str) -> Result<[(&'static str, serde_json::Value); 2]> {
-    let threads = ffi::global("runtime.NumThreads")?.0.call(&[])?.0.bits();
+    let threads = ffi::global("runtime.NumThreads")?.call(&[])?.bits();
     Ok([("tvm_version", version.into()), ("threads", threads.into())])
 }
 
@@ -86,10 +86,10 @@ fn measure(
 ) -> Result<Report> {
     let function = function_in(module, name)?;
     let named = (!set_up.text().is_empty()).then(|| function_in(module, set_up)).transpose()?;
-    let set_up = named.as_ref().map_or(set_up, |named| &named.0);
+    let set_up = named.as_deref().unwrap_or(set_up);
     let set_up = || if set_up.is_function() { set_up.call(arguments).map(drop) } else { Ok(()) };
     let device = request.device.map_or(Device::CPU, |(kind, id)| Device { kind, id });
-    let mut native = alone::Native::new(&function.0, arguments, device, &set_up);
+    let mut native = alone::Native::new(&function, arguments, device, &set_up);
     let report =
         opmeter_core::profile_subject(Config::of(request.settings.clone()), options, &device.to_string(), &mut native)?;
     native.finish().map(|()| report)
@@ -116,7 +116,7 @@ fn offer(instrument: Owned) -> Result<Owned> {
     ffi::set_global("opmeter.instrument", &ffi::function(take)?)?;
     let id = NEXT.fetch_add(1, Relaxed);
     lock(&OFFERED).push((id, instrument));
-    Ok(Owned(Any::int(id as i64)))
+    Ok(Owned::int(id as i64))
 }
 
 fn open(request: Request, isolate: Option<FunctionOptions>, to_json: ToJson) -> Result<Owned> {
@@ -133,7 +133,7 @@ fn open(request: Request, isolate: Option<FunctionOptions>, to_json: ToJson) -> 
             }
             "silent" => {
                 let function = function_in(argument(arguments, 1)?, argument(arguments, 2)?)?;
-                ffi::function(move |arguments| function.0.call(arguments).map(|_| Owned::default()))
+                ffi::function(move |arguments| function.call(arguments).map(|_| Owned::default()))
             }
             _ => ffi::string(&to_json(&lock(&isolation).report())?),
         });
@@ -162,13 +162,13 @@ fn command(profiler: &Arc<Profiler>, arguments: &[Any], records_builtins: bool, 
             return ffi::function(move |arguments| {
                 profiler.cancel_loose_calls();
                 let run = profiler.begin_run();
-                let result = function.0.call(arguments)?;
+                let result = function.call(arguments)?;
                 run.end();
                 Ok(if is_silent { Owned::default() } else { result })
             });
         }
         "report" => return ffi::string(&to_json(&profiler.report())?),
-        "runs_left" => return Ok(Owned(Any::int(profiler.runs_left().min(i64::MAX as u64) as i64))),
+        "runs_left" => return Ok(Owned::int(profiler.runs_left().min(i64::MAX as u64) as i64)),
         "drive" => profiler.drive(),
         "reset" => profiler.reset(),
         "begin_run" => std::mem::forget(profiler.begin_run()),

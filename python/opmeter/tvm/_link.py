@@ -79,7 +79,9 @@ class Link:
             try:
                 self._session._sess.get_function("tvm.rpc.server.workpath")
             except Exception:
-                raise Error("the connection to the RPC server was lost, and the profile on that side with it") from cause
+                raise Error(
+                    "the connection to the RPC server was lost, and the profile on that side with it"
+                ) from cause
 
     @contextmanager
     def errors(self) -> Iterator[None]:

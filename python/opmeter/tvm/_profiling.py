@@ -9,7 +9,16 @@ from typing import Any
 import opmeter.tvm
 from opmeter._bridge import Error, encode, request
 
-__all__ = ["Count", "Duration", "MetricCollector", "PAPIMetricCollector", "Percent", "Ratio", "Report", "profile_function"]
+__all__ = [
+    "Count",
+    "Duration",
+    "MetricCollector",
+    "PAPIMetricCollector",
+    "Percent",
+    "Ratio",
+    "Report",
+    "profile_function",
+]
 
 
 @dataclass

@@ -114,10 +114,9 @@ def _runner(vm: Any, module: Any, link: Link, control: Any, name: str, args: tup
         arity = vm._get_function_arity(name)
     except ValueError:
         arity = 0  # A saved function has its inputs already.
-    if len(args) == arity:
-        converted: list[Any] = []
-        for argument in link.tensors(args):
-            vm._convert(argument, converted)
+    # A function that was built by hand may not name its parameters, and its arity then reads zero.
+    if arity in (0, len(args)):
+        converted = link.tensors(args)
         return lambda: function(*converted)
     if args:
         raise Error(f"`{name}` takes {arity} arguments, but got {len(args)}")
@@ -143,7 +142,9 @@ def _instrumented(vm: Any, control: Any) -> Iterator[None]:
         vm._set_instrument(None)
 
 
-def _isolate(vm: Any, name: str, args: tuple[Any, ...], settings: Settings, options: dict[str, Any], library: StrPath | None) -> Report:
+def _isolate(
+    vm: Any, name: str, args: tuple[Any, ...], settings: Settings, options: dict[str, Any], library: StrPath | None
+) -> Report:
     _claim(vm)
     link = Link(vm.module, library)
     control = link.call(settings, alone=options)

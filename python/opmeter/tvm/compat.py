@@ -22,9 +22,16 @@ def _init_with_profile(self: Any, rt_mod: Any, device: Any, memory_cfg: Any = No
     _init(self, rt_mod, device, memory_cfg)
 
 
-def _vm_profile(self: Any, func_name: str, *args: Any, collectors: Sequence[_profiling.MetricCollector] = ()) -> _profiling.Report:
+def _vm_profile(
+    self: Any, func_name: str, *args: Any, collectors: Sequence[_profiling.MetricCollector] = ()
+) -> _profiling.Report:
     """Profiles one run of a function, after one of warm-up."""
-    report = _profile(self, func_name, *args, metrics=_profiling._names(collectors), warmup=1, runs=1, keep_calls=True)
+    converted: list[Any] = []
+    for argument in args:
+        self._convert(argument, converted)
+    report = _profile(
+        self, func_name, *converted, metrics=_profiling._names(collectors), warmup=1, runs=1, keep_calls=True
+    )
     return _profiling.Report.from_json(report.render("tvm-json"))
 
 

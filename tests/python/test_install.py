@@ -1,0 +1,41 @@
+"""Installing as users do, outside the checkout. What is installed from git is the last commit."""
+
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+from support import MODEL, ROOT, run
+
+SCRIPT = """
+import opmeter, opmeter.tvm, sys, tvm_models
+assert opmeter.__file__.startswith(sys.prefix)
+print(opmeter.tvm.profile(tvm_models.vm("mlp"), "main", *tvm_models.inputs("mlp")))
+"""
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_pip_install(source):
+    run(sys.executable, "-m", "venv", "venv")
+    wheel = next(Path(os.environ["OPMETER_CACHE"], "wheels").glob("*.whl"))
+    # A target folder of its own, so that the commit's build never passes for the working tree's.
+    env = {"CARGO_TARGET_DIR": Path(os.environ["OPMETER_CACHE"], "target-pip")}
+    run("venv/bin/pip", "install", wheel if source == "wheel" else f"git+{ROOT.as_uri()}", env=env)
+    assert "Kernel counters" in run("venv/bin/python", "-m", "opmeter", "doctor").stdout
+    # TVM is borrowed from the tests' own environment, which comes last on the path.
+    next(Path("venv").glob("lib/*/site-packages")).joinpath("tvm.pth").write_text(sysconfig.get_path("purelib"))
+    shutil.copy(Path(__file__).with_name("tvm_models.py"), ".")
+    assert "matmul" in run("venv/bin/python", "-c", SCRIPT).stdout
+
+
+@pytest.mark.parametrize(
+    "source", [["--path", ROOT / "cli"], ["--git", ROOT.as_uri(), "opmeter-cli"]], ids=["path", "git"]
+)
+def test_cargo_install(source):
+    if not os.environ.get("OPMETER_TEST_INSTALL"):
+        pytest.skip("it builds tract a second time; set OPMETER_TEST_INSTALL=1")
+    env = {"CARGO_TARGET_DIR": Path(os.environ["OPMETER_CACHE"], "target-install")}
+    run("cargo", "install", "--locked", "--root", "root", *source, env=env)
+    assert "attn.softmax" in run("root/bin/opmeter", "run", shutil.copy(MODEL, ".")).stdout
