@@ -32,7 +32,7 @@ impl Rounds {
         print_ratio(
             title,
             median(self.0.iter().map(|times| times[ours] / times[peer])),
-            &format!("{a:.1} / {b:.1} ns"),
+            &if b > 1e6 { format!("{:.2} / {:.2} ms", a / 1e6, b / 1e6) } else { format!("{a:.1} / {b:.1} ns") },
             target,
         );
     }

@@ -32,7 +32,7 @@ fn again(arguments: &[&str]) -> String {
 /// About 10 ns of work, each step of which waits for the one before.
 #[inline(never)]
 fn tiny(seed: &mut u64) {
-    (0..7).for_each(|_| *seed = (*seed ^ (*seed >> 29)).wrapping_mul(0xbf58_476d_1ce4_e5b9));
+    (0..5).for_each(|_| *seed = (*seed ^ (*seed >> 29)).wrapping_mul(0xbf58_476d_1ce4_e5b9));
 }
 
 #[divan::bench(sample_size = 10_000, sample_count = 100)]
@@ -46,11 +46,10 @@ fn function() {
         let (options, mut seed) = (FunctionOptions::new().number(10_000).repeat(100), 1);
         let report = opmeter::profile_function(duration_alone(), &options, || tiny(black_box(&mut seed))).unwrap();
         let table = again(&["--bench", "tiny_by_divan"]);
-        let median = table.lines().find(|line| line.contains("tiny_by_divan")).unwrap().split('│').nth(2).unwrap();
-        [
-            report.rows[0].values["duration"].median.unwrap().to_f64(),
-            median.trim().trim_end_matches(" ns").parse().unwrap(),
-        ]
+        let line = table.lines().find(|line| line.contains("tiny_by_divan")).unwrap();
+        // The fastest samples, since the two run one after the other and a busy moment may fall on either.
+        let fastest = line.split('│').next().unwrap().split_whitespace().nth_back(1).unwrap();
+        [report.rows[0].values["duration"].min.unwrap().to_f64(), fastest.parse().unwrap()]
     };
     let rounds: Vec<[f64; 2]> = (0..15).map(round).collect();
     let [ours, theirs] = [0, 1].map(|side| median(rounds.iter().map(|round| round[side])));

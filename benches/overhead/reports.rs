@@ -25,7 +25,7 @@ pub fn run() {
     let [small, large] = [100_000, 1_000_000].map(tvm_report);
     let [mut a, mut b] = [&small, &large].map(|text| move || drop(black_box(Report::from_json(text).unwrap().table())));
     let mut parse = || drop(black_box(serde_json::from_str::<serde_json::Value>(&small).unwrap()));
-    let rounds = interleave(5, 100_000, &mut [&mut parse, &mut a, &mut b]);
+    let rounds = interleave(9, 1, &mut [&mut parse, &mut a, &mut b]);
     rounds.print("100,000 TVM calls to a table / serde_json's parse", 1, 0, Some(3.0));
     rounds.print("1,000,000 calls / 100,000", 2, 1, Some(12.0));
 }

@@ -136,13 +136,12 @@ pub unsafe extern "C" fn opmeter_stop(
     tensors: *const *const OpmeterTensor,
     count: u32,
 ) -> i32 {
-    // SAFETY: the header's rules.
     hook(profiler, |profiler| {
         if tensors.is_null() {
-            profiler.stop()
-        } else {
-            unsafe { with_tensors(tensors, count, |it| profiler.stop_with(it)) }?
+            return profiler.stop();
         }
+        // SAFETY: the header's rules.
+        unsafe { with_tensors(tensors, count, |tensors| profiler.stop_with(tensors)) }?
     })
 }
 

@@ -106,6 +106,9 @@ pub fn run(run: Run, again: &[OsString]) -> Result<u8> {
     let formats = destinations.files.iter().map(|file| file.1).chain([destinations.printed]);
     config.settings().keep_calls.get_or_insert(formats.map(|format| format.calls_to_keep()).max().unwrap_or(0));
 
+    // What is wrong with the metrics or the view shows now, and not after a long load and run.
+    destinations.view.apply(&opmeter::Profiler::new(config.clone())?.report())?;
+
     onnx::set_threads(run.threads.into());
     let dims: Vec<_> = run.dim.iter().map(|(name, size)| (name.clone(), size.get())).collect();
     let model = onnx::load(&run.model, &dims, &run.input)?;

@@ -64,77 +64,125 @@ impl Folder {
         if self.inside.is_empty() {
             self.inside.resize(columns.len(), Inside::default());
         }
-        while let Some((event, rest)) = log.split_at_checked(width) {
-            log = rest;
+        while let Some(event) = log.get(..width) {
             let top = self.inside.len() - columns.len();
-            if event[0].state != START {
-                let from = self.starts.len() - width;
-                let (outer, inner) = self.inside.split_at_mut(top);
-                let parent = &mut outer[top - columns.len()..];
-                if event[0].state == STOP {
-                    close(batch, stats, [&self.starts[from..], event], Some(inner), parent, from);
-                } else {
-                    parent.iter_mut().zip(inner).for_each(|(parent, inner)| parent.absorb(*inner));
-                }
-                self.starts.truncate(from);
-                self.inside.truncate(top);
-            } else if let Some((next, rest)) = log.split_at_checked(width).filter(|(next, _)| next[0].state == STOP) {
-                // Most calls hold no other, and need not go on the stack.
-                log = rest;
-                close(batch, stats, [event, next], None, &mut self.inside[top..], self.starts.len());
-            } else {
+            let leaves = fold_leaves(batch, log, stats, &mut self.inside[top..], self.starts.len());
+            log = &log[leaves.max(width)..];
+            if leaves > 0 {
+                continue;
+            }
+            if event[0].state == START {
                 self.starts.extend_from_slice(event);
                 self.inside.resize(self.inside.len() + columns.len(), Inside::default());
+                continue;
             }
+            let from = self.starts.len() - width;
+            let (outer, inner) = self.inside.split_at_mut(top);
+            let parents = outer[top - columns.len()..].iter_mut().zip(inner);
+            if event[0].state == STOP {
+                let ends = [&self.starts[from..], event];
+                stage(batch, stats, ends, from);
+                columns
+                    .iter()
+                    .zip(parents)
+                    .for_each(|(column, (parent, inner))| add(batch, stats, column, ends, *inner, parent));
+            } else {
+                parents.for_each(|(parent, inner)| parent.absorb(*inner));
+            }
+            self.starts.truncate(from);
+            self.inside.truncate(top);
         }
     }
 }
 
-/// Stages a call that has ended. `open` is the number of slots in the start events of the calls around it.
+/// The call at the head of the log, if it holds no other.
 #[inline(always)]
-fn close(
+fn leaf(log: &[OpmeterSlot], width: usize) -> Option<[&[OpmeterSlot]; 2]> {
+    let (start, stop) = log.get(..2 * width)?.split_at(width);
+    (start[0].state == START && stop[0].state == STOP).then_some([start, stop])
+}
+
+/// Most calls hold no other. This takes those at the head of the log, one column at a time, and returns their slots.
+fn fold_leaves(
     batch: &Batch<'_>,
+    log: &[OpmeterSlot],
     stats: &mut Stats,
-    [start, stop]: [&[OpmeterSlot]; 2],
-    inner: Option<&[Inside]>,
-    parent: &mut [Inside],
+    parents: &mut [Inside],
     open: usize,
-) {
-    let site = stop[0].value as usize;
-    let cells = stats.stage(site);
-    for (at, (column, parent)) in batch.pass.columns.iter().zip(parent).enumerate() {
-        let inner = inner.map_or(Inside::default(), |inner| inner[at]);
-        let cell = &mut cells[column.index];
-        parent.calls += 1;
-        if site == RUN && !column.is_nested {
-            continue;
-        }
-        let reading = match column.decoder.read(start, stop) {
-            Ok(reading) => reading,
-            Err(gap) => {
-                miss(batch, column, gap, cell, inner, parent);
-                continue;
+) -> usize {
+    let (width, mut taken) = (batch.session.plan.width, 0);
+    for (at, (column, parent)) in batch.pass.columns.iter().zip(parents).enumerate() {
+        taken = 0;
+        loop {
+            if column.is_nested && !batch.session.keeps_calls {
+                taken += fold_usual(&log[taken..], width, column, stats, parent);
             }
-        };
-        let value = reading.value;
-        let tally = &mut cell.staged;
-        tally.calls += 1;
-        tally.sum = tally.sum.wrapping_add(value);
-        tally.own = tally.own.wrapping_add(value.wrapping_sub(inner.sum));
-        tally.min = tally.min.min(value);
-        tally.max = tally.max.max(value);
-        tally.children += inner.calls;
-        if reading.marks != 0 || inner.has_gap {
-            tally.marks |= reading.marks | if inner.has_gap { ESTIMATED } else { 0 };
-            tally.uncovered += f64::from(reading.uncovered);
-        }
-        cell.sketch.add(value);
-        if column.is_nested {
-            parent.sum = parent.sum.wrapping_add(value);
+            let Some(ends) = leaf(&log[taken..], width) else { break };
+            if at == 0 {
+                stage(batch, stats, ends, open);
+            }
+            add(batch, stats, column, ends, Inside::default(), parent);
+            taken += 2 * width;
         }
     }
+    taken
+}
+
+/// The same, for as long as nothing is unusual. It calls no function, so that all it needs stays in registers.
+#[inline(never)]
+fn fold_usual(log: &[OpmeterSlot], width: usize, column: &Column, stats: &mut Stats, parent: &mut Inside) -> usize {
+    let (Column { decoder, index, .. }, (cells, columns)) = (*column, stats.cells_mut());
+    let (mut rest, mut sum) = (log, 0i64);
+    while let Some([start, stop]) = leaf(rest, width)
+        && let Some(value) = decoder.read_plain(start, stop)
+        && let Some(cell) = cells.get_mut(stop[0].value as usize * columns + index)
+        && cell.add_usual(value as u64)
+    {
+        sum = sum.wrapping_add(value);
+        rest = &rest[2 * width..];
+    }
+    let taken = log.len() - rest.len();
+    if taken > 0 {
+        parent.absorb(Inside { sum, calls: (taken / (2 * width)) as u64, has_gap: false });
+    }
+    taken
+}
+
+/// Counts a call that has ended. `open` is the number of slots in the start events of the calls around it.
+#[inline(always)]
+fn stage(batch: &Batch<'_>, stats: &mut Stats, [start, stop]: [&[OpmeterSlot]; 2], open: usize) {
+    let site = stop[0].value as usize;
+    stats.stage(site);
     if batch.session.keeps_calls && site != RUN {
         keep(batch, stats, start, stop, open);
+    }
+}
+
+/// Adds a staged call's value in one column to its row, and to its parent's `Inside`.
+#[inline(never)]
+fn add(
+    batch: &Batch<'_>,
+    stats: &mut Stats,
+    column: &Column,
+    [start, stop]: [&[OpmeterSlot]; 2],
+    inner: Inside,
+    parent: &mut Inside,
+) {
+    let site = stop[0].value as usize;
+    let cell = stats.cell(site, column.index);
+    parent.calls += 1;
+    match column.decoder.read(start, stop) {
+        _ if site == RUN && !column.is_nested => (),
+        Err(gap) => miss(batch, column, gap, cell, inner, parent),
+        Ok(reading) => {
+            cell.add(reading.value);
+            let tally = &mut cell.staged;
+            tally.nested = tally.nested.wrapping_add(inner.sum);
+            tally.children += inner.calls;
+            tally.marks |= reading.marks | if inner.has_gap { ESTIMATED } else { 0 };
+            tally.uncovered += f64::from(reading.uncovered);
+            parent.sum = parent.sum.wrapping_add(if column.is_nested { reading.value } else { 0 });
+        }
     }
 }
 

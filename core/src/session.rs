@@ -93,6 +93,7 @@ impl Session {
     pub fn note_gap(&self, column: &Column, gap: Gap) {
         let cause = match gap {
             Gap::Unwritten => return,
+            Gap::Pending => "its collector deferred readings and did not resolve them; in Rust, set `Reader::DEFERS`",
             Gap::Backwards => "its counter went backwards",
             Gap::NotRunning => "its counter was not scheduled; another program may be using the counters",
             Gap::OutOfRange => "its collector gave a value that is out of range",

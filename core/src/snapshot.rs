@@ -166,9 +166,9 @@ fn value(cell: &Cell, runs: u64, metric: &Metric) -> Value {
         runs: runs.max(1),
         calls: tally.calls,
         sum: Some(tally.sum),
-        self_sum: metric.is_additive().then_some(tally.own),
+        self_sum: metric.is_additive().then_some(tally.own()),
         overhead: overhead(tally, metric),
-        run_stddev: stddev(runs, tally.own, cell.squares).filter(|_| metric.is_additive() && !cell.has_loose_calls),
+        run_stddev: stddev(runs, tally.own(), cell.squares).filter(|_| metric.is_additive() && !cell.has_loose_calls),
         min: Some(Number::Int(tally.min)),
         max: Some(Number::Int(tally.max)),
         mean: Some(tally.sum as f64 / tally.calls as f64),
@@ -194,10 +194,10 @@ fn total(stats: &Stats, column: &Column, metric: &Metric) -> Total {
         return total;
     }
     Total {
-        sum: Some(all.own),
-        unattributed: Some(run.tally.own),
+        sum: Some(all.own()),
+        unattributed: Some(run.tally.own()),
         overhead: overhead(&run.tally, metric),
-        run_stddev: stddev(runs, all.own, run.squares).filter(|_| !run.has_loose_calls),
+        run_stddev: stddev(runs, all.own(), run.squares).filter(|_| !run.has_loose_calls),
         ..total
     }
 }

@@ -14,7 +14,8 @@ const EXACT_CALLS: usize = 128;
 pub struct Tally {
     pub calls: u64,
     pub sum: i64,
-    pub own: i64,
+    /// The part of `sum` that is in the calls nested in them.
+    pub nested: i64,
     pub min: i64,
     pub max: i64,
     /// Calls made directly inside them.
@@ -31,7 +32,7 @@ impl Default for Tally {
         Self {
             calls: 0,
             sum: 0,
-            own: 0,
+            nested: 0,
             min: i64::MAX,
             max: i64::MIN,
             children: 0,
@@ -43,10 +44,15 @@ impl Default for Tally {
 }
 
 impl Tally {
+    /// The self value.
+    pub fn own(&self) -> i64 {
+        self.sum.wrapping_sub(self.nested)
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.calls += other.calls;
         self.sum = self.sum.wrapping_add(other.sum);
-        self.own = self.own.wrapping_add(other.own);
+        self.nested = self.nested.wrapping_add(other.nested);
         self.min = self.min.min(other.min);
         self.max = self.max.max(other.max);
         self.children += other.children;
@@ -72,18 +78,10 @@ impl Default for Sketch {
 }
 
 impl Sketch {
-    #[inline(always)]
-    pub fn add(&mut self, value: i64) {
+    fn add(&mut self, value: i64) {
         match self {
             // The buckets span every `u64`, so no value is out of range.
             Self::Buckets(buckets) if value >= 0 => _ = buckets.increment(value as u64),
-            _ => self.add_rare(value),
-        }
-    }
-
-    #[inline(never)]
-    fn add_rare(&mut self, value: i64) {
-        match self {
             Self::Exact(values) if values.len() < EXACT_CALLS => values.push(value),
             Self::Exact(values) => {
                 let values = std::mem::take(values);
@@ -136,6 +134,25 @@ pub struct Cell {
     pub has_loose_calls: bool,
 }
 
+impl Cell {
+    pub fn add(&mut self, value: i64) {
+        self.staged.add(&Tally { calls: 1, sum: value, min: value, max: value, ..Tally::default() });
+        self.sketch.add(value);
+    }
+
+    /// The same with less work, or false. A value between the run's least and greatest means that the site is staged already.
+    #[inline(always)]
+    pub fn add_usual(&mut self, value: u64) -> bool {
+        let (Sketch::Buckets(buckets), tally) = (&mut self.sketch, &mut self.staged) else { return false };
+        let is_usual = tally.min <= value as i64 && value as i64 <= tally.max && buckets.increment(value).is_ok();
+        if is_usual {
+            tally.calls += 1;
+            tally.sum = tally.sum.wrapping_add(value as i64);
+        }
+        is_usual
+    }
+}
+
 /// One thread's statistics, or several threads' merged.
 #[derive(Clone, Default)]
 pub struct Stats {
@@ -171,22 +188,36 @@ impl Stats {
         &self.cells[site * self.width..][..self.width]
     }
 
-    /// Stages one call, and returns its site's cells.
     #[inline(always)]
-    pub fn stage(&mut self, site: usize) -> &mut [Cell] {
+    pub fn cell(&mut self, site: usize, column: usize) -> &mut Cell {
+        &mut self.cells[site * self.width + column]
+    }
+
+    /// All cells, and how many each site has.
+    pub fn cells_mut(&mut self) -> (&mut [Cell], usize) {
+        (&mut self.cells, self.width)
+    }
+
+    /// Marks a site as called in this run. The count is right only in a pass with no column.
+    #[inline(always)]
+    pub fn stage(&mut self, site: usize) {
         if site >= self.calls.len() {
             self.grow(site + 1);
         }
-        let staged = &mut self.calls[site].1;
-        if *staged == 0 {
+        if self.calls[site].1 == 0 {
             self.touched.push(site);
         }
-        *staged += 1;
-        &mut self.cells[site * self.width..][..self.width]
+        self.calls[site].1 += 1;
     }
 
     /// Makes the staged calls count. `doubt` says which columns are to be marked as estimates.
     pub fn commit(&mut self, columns: &[Column], is_run: bool, doubt: impl Fn(&Column, &Tally) -> bool) {
+        for &site in &self.touched {
+            let first = columns.first().map(|column| &self.cells[site * self.width + column.index].staged);
+            let (calls, staged) = &mut self.calls[site];
+            *calls += first.map_or(*staged, |tally| tally.calls + tally.missing);
+            *staged = 0;
+        }
         for column in columns {
             let at = |site: usize| site * self.width + column.index;
             // A run in which a collector read nothing, as after it was retired, is no run of its metrics.
@@ -198,9 +229,9 @@ impl Stats {
                 let staged = std::mem::take(&mut cell.staged);
                 if is_measured || !is_run {
                     cell.tally.add(&Tally { marks: staged.marks | marks, ..staged });
-                    cell.squares = cell.squares.saturating_add(if site == RUN { 0 } else { square(staged.own) });
+                    cell.squares = cell.squares.saturating_add(if site == RUN { 0 } else { square(staged.own()) });
                     cell.has_loose_calls |= !is_run;
-                    total = total.wrapping_add(staged.own);
+                    total = total.wrapping_add(staged.own());
                 }
             }
             let run = &mut self.cells[at(RUN)];
@@ -208,10 +239,7 @@ impl Stats {
             run.has_loose_calls |= !is_run;
             self.runs[column.index] += u64::from(is_run && is_measured);
         }
-        for site in self.touched.drain(..) {
-            let (calls, staged) = &mut self.calls[site];
-            *calls += std::mem::take(staged);
-        }
+        self.touched.clear();
         self.kept.append(&mut self.staged_kept);
         self.dropped += std::mem::take(&mut self.staged_dropped);
     }

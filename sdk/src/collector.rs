@@ -63,6 +63,9 @@ pub trait Collector: Sized + Send + Sync + 'static {
 ///
 /// An error or a panic retires the collector with a note, and the model runs on.
 pub trait Reader: 'static {
+    /// Whether it [defers](Slot::defer) readings. Only then does the host look for them, and call [`Reader::resolve`].
+    const DEFERS: bool = false;
+
     /// Before each run: selects one of this collector's passes.
     fn prepare(&mut self, _pass: u32) -> Result<()> {
         Ok(())

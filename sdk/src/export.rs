@@ -113,7 +113,7 @@ impl Table {
             close_reader: Some(free::<Open<C::Reader>>),
             prepare: Some(prepare::<C::Reader>),
             cancel: Some(cancel::<C::Reader>),
-            resolve: Some(resolve::<C::Reader>),
+            resolve: C::Reader::DEFERS.then_some(resolve::<C::Reader>),
             description: keep(C::DESCRIPTION),
             options: pointers.as_ptr(),
             option_count: pointers.len() as u32,

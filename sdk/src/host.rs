@@ -254,7 +254,7 @@ impl Instance {
         // SAFETY: the instance is alive.
         let status = self.plugin.table.open_reader.map(|open| unsafe { open(self.raw, &mut raw, &mut error) });
         checked(status, &mut error)?;
-        Ok(OpenReader { raw, hooks: self.plugin.hooks, instance: Arc::clone(self) })
+        Ok(OpenReader { raw, instance: Arc::clone(self) })
     }
 }
 
@@ -267,10 +267,33 @@ impl Drop for Instance {
     }
 }
 
+/// A reader's `start` or `stop`.
+#[derive(Clone, Copy)]
+pub struct BoundHook(Hook, *mut c_void);
+
+impl BoundHook {
+    /// A hook that does nothing.
+    pub const NOTHING: Self = {
+        extern "C" fn nothing(_: *mut c_void, _: *const OpmeterCall, _: *mut OpmeterSlot) -> i32 {
+            OPMETER_OK
+        }
+        Self(nothing, null_mut())
+    };
+
+    /// Says whether it succeeded.
+    ///
+    /// # Safety
+    /// The reader is open, `call` is a true record, and `slots` has one slot for each declaration.
+    #[inline(always)]
+    pub unsafe fn call(&self, call: &OpmeterCall, slots: *mut OpmeterSlot) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { self.0(self.1, call, slots) == OPMETER_OK }
+    }
+}
+
 /// One thread's reader. It cannot leave that thread.
 pub struct OpenReader {
     raw: *mut c_void,
-    hooks: [Hook; 2],
     instance: Arc<Instance>,
 }
 
@@ -283,14 +306,9 @@ impl OpenReader {
         checked(status, &mut error)
     }
 
-    /// Calls `start` or `stop`, and says whether it succeeded.
-    ///
-    /// # Safety
-    /// `call` is a true record, and `slots` has one slot for each declaration.
-    #[inline(always)]
-    pub unsafe fn hook(&self, is_start: bool, call: &OpmeterCall, slots: *mut OpmeterSlot) -> bool {
-        // SAFETY: the caller's promise.
-        unsafe { self.hooks[usize::from(!is_start)](self.raw, call, slots) == OPMETER_OK }
+    /// Its `start` and its `stop`.
+    pub fn hooks(&self) -> [BoundHook; 2] {
+        self.instance.plugin.hooks.map(|hook| BoundHook(hook, self.raw))
     }
 
     /// Says that the innermost open call will get no stop.

@@ -23,8 +23,10 @@ pub struct Reading {
 /// Why a call has no value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Gap {
-    /// A slot was not written, or was left pending.
+    /// A slot was not written.
     Unwritten,
+    /// A slot still holds a token.
+    Pending,
     /// A counter fell.
     Backwards,
     /// The counter was never scheduled.
@@ -42,7 +44,7 @@ pub struct Decoder {
     pub scale: f64,
     /// Whether a call's value is a difference, and so includes its nested calls.
     pub is_difference: bool,
-    /// An integer counter that neither wraps nor is scaled, so that one subtraction will do.
+    /// A difference of unsigned integers, so that one subtraction will usually do.
     is_plain: bool,
     /// Whether it only grows.
     pub is_counter: bool,
@@ -62,10 +64,7 @@ impl Decoder {
             slot,
             scale: if metric.scale == 0.0 { default_scale } else { metric.scale },
             is_difference: is_counter || summed_gauge,
-            is_plain: is_counter
-                && metric.numeric_type == OPMETER_TYPE_U64
-                && metric.modulus == 0
-                && coverage.is_none(),
+            is_plain: (is_counter || summed_gauge) && metric.numeric_type == OPMETER_TYPE_U64,
             is_counter,
             numeric_type: metric.numeric_type,
             modulus: metric.modulus,
@@ -80,18 +79,20 @@ impl Decoder {
         Self { slot: self.slot + offset, coverage, ..self }
     }
 
-    /// The call's value.
+    /// The call's value in the usual case: exact, not negative, and counted all the time.
     #[inline(always)]
-    pub fn read(&self, start: &[OpmeterSlot], stop: &[OpmeterSlot]) -> Result<Reading, Gap> {
-        let (first, last) = (start[self.slot], stop[self.slot]);
-        let growth = last.value.wrapping_sub(first.value);
-        if self.is_plain && first.state == OPMETER_SLOT_EXACT && last.state == OPMETER_SLOT_EXACT && growth < 1 << 62 {
-            return Ok(Reading { value: growth as i64, marks: 0, uncovered: 0.0 });
-        }
-        self.read_any(start, stop)
+    pub fn read_plain(&self, start: &[OpmeterSlot], stop: &[OpmeterSlot]) -> Option<i64> {
+        let growth = |slot: usize| stop[slot].value.wrapping_sub(start[slot].value);
+        let is_exact = start[self.slot].state == OPMETER_SLOT_EXACT && stop[self.slot].state == OPMETER_SLOT_EXACT;
+        let is_covered = self.coverage.is_none_or(|(enabled, running)| growth(enabled) == growth(running));
+        (self.is_plain && is_exact && is_covered && growth(self.slot) < 1 << 62).then(|| growth(self.slot) as i64)
     }
 
-    fn read_any(&self, start: &[OpmeterSlot], stop: &[OpmeterSlot]) -> Result<Reading, Gap> {
+    /// The call's value.
+    pub fn read(&self, start: &[OpmeterSlot], stop: &[OpmeterSlot]) -> Result<Reading, Gap> {
+        if let Some(value) = self.read_plain(start, stop) {
+            return Ok(Reading { value, marks: 0, uncovered: 0.0 });
+        }
         let (mut value, mut marks) = self.number(stop[self.slot])?;
         if self.is_difference {
             let (first, first_marks) = self.number(start[self.slot])?;
@@ -125,6 +126,7 @@ impl Decoder {
             OPMETER_SLOT_ESTIMATED => ESTIMATED,
             OPMETER_SLOT_SIMULATED => SIMULATED,
             OPMETER_SLOT_INCOMPLETE => INCOMPLETE,
+            OPMETER_SLOT_PENDING => return Err(Gap::Pending),
             _ => return Err(Gap::Unwritten),
         };
         let number = match self.numeric_type {

@@ -79,7 +79,7 @@ impl Harness {
                 ..blank_call(&mut error)
             };
             // SAFETY: the site, the tensors and the row outlive the hook.
-            if !unsafe { self.reader.hook(is_start, &call, row.as_mut_ptr()) } {
+            if !unsafe { self.reader.hooks()[usize::from(!is_start)].call(&call, row.as_mut_ptr()) } {
                 return Err(error.take());
             }
             if is_start {

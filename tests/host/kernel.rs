@@ -113,7 +113,7 @@ fn a_run_in_which_an_idle_thread_wakes_is_repeated_or_marked() {
         std::thread::sleep(std::time::Duration::from_millis(100));
         let mut runs = 0..;
         let report = measured(config("page-faults").warmup(2).runs(3), |profiler| {
-            call(profiler, "late", || (runs.next() >= Some(2)).then(|| worker.touch(1000)).unwrap_or_default());
+            call(profiler, "late", || runs.next().filter(|&run| run >= 2).into_iter().for_each(|_| worker.touch(1000)));
         });
         let late = value(&report, "late", "page-faults");
         assert!(late.status == Status::Exact && late.calls == 3 && late.min.unwrap().to_f64() >= 1000.0, "{late:?}");

@@ -2,6 +2,7 @@
 
 mod calls;
 mod functions;
+mod fuzz;
 mod kernel;
 mod limits;
 mod passes;

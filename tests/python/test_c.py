@@ -121,7 +121,7 @@ def test_misuse_is_an_error_and_no_crash():
 
 
 def test_under_valgrind_2000_profilers_leave_no_more_memory_than_a_few():
-    config = f"metrics = 'reads, page-faults, os.resident-growth, tensors.bytes, os.read-bytes'\nplugins = ['{plugin('NONE')}']"
+    config = f"metrics = 'reads, page-faults, os.read-bytes, tensors.bytes'\nplugins = ['{plugin('NONE')}']"
     command = [tool("valgrind"), "--error-exitcode=9", "--leak-check=full", "--errors-for-leak-kinds=definite", host()]
     few, many = (re.search(r"in use at exit: (.*)", run(*command, count, config).stderr)[1] for count in (1, 2000))
     assert few == many

@@ -133,6 +133,7 @@ def test_a_version_1_config_still_means_the_same():
         ("ok.onnx --config syntax.toml", "syntax.toml, line 2"),
         ("ok.onnx --config option.toml", "did you mean `threads`?"),
         ("ok.onnx --runs 99999999 -o no/folder/r.json", "cannot write no/folder/r.json"),
+        ("ok.onnx --runs 99999999 --sort duratoin", "did you mean `duration`?"),
         ("ok.onnx -o r.xls", "cannot tell the format of r.xls"),
         ("ok.onnx --plugin key.toml", "cannot use plugin key.toml"),
         ("ok.onnx --isolate --number 0", "`number` must be at least 1"),

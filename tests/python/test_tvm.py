@@ -183,7 +183,8 @@ def test_a_parallel_kernels_worker_time_lands_on_its_own_row(c_plugin):
 import numpy as np, tvm, tvm_models
 from tvm import relax
 builder, tensor = relax.BlockBuilder(), relax.TensorType((256, 256), "float32")
-x, kernel = relax.Var("x", tensor), builder.add_func(tvm_models.parallel_kernel(256).without_attr("global_symbol"), "product")
+x = relax.Var("x", tensor)
+kernel = builder.add_func(tvm_models.parallel_kernel(256).without_attr("global_symbol"), "product")
 with builder.function("main", [x]):
     builder.emit_func_output(relax.op.sum(relax.call_tir(kernel, (x, x), tensor)))
 vm = relax.VirtualMachine(tvm.compile(builder.get(), "llvm"), tvm.cpu())
@@ -295,7 +296,8 @@ def test_simulated_a_column_wise_walk_misses_far_more_than_a_row_wise_one():
     Path("script.py").write_text("""
 import numpy as np, tvm
 from tvm import relax
-relax.VirtualMachine(tvm.runtime.load_module("walks.so"), tvm.cpu())["main"](tvm.runtime.tensor(np.ones((1024, 1024), "f")))
+vm = relax.VirtualMachine(tvm.runtime.load_module("walks.so"), tvm.cpu())
+vm["main"](tvm.runtime.tensor(np.ones((1024, 1024), "f")))
 """)
     module("--simulate", "-o", "r.json", "script.py")
     data = checked(Path("r.json"))
@@ -318,7 +320,8 @@ assert len(kernels) == 2 and kernels[0]["Count"].value == 1 and kernels[0]["perf
 assert kernels[0]["Argument Shapes"] == "float32[1, 64], float32[64, 64], float32[1, 64]"
 total = report.device_metrics["cpu0"]["Duration (us)"].microseconds
 assert 0 < sum(call["Duration (us)"].microseconds for call in report.calls) <= total
-assert str(report).startswith("Name  ") and report.table(sort=False, aggregate=False, col_sums=False).count("matmul") == 2
+assert str(report).startswith("Name  ")
+assert report.table(sort=False, aggregate=False, col_sums=False).count("matmul") == 2
 assert report.csv().startswith("Argument Shapes,Count,Device,Duration (us),Name,Percent")
 assert Report.from_json(report.json()).calls == report.calls
 assert "relu" in str(vm.profile("main", *tvm_models.inputs("mlp"), collectors=[PAPIMetricCollector()]))

@@ -92,7 +92,7 @@ impl Driver<'_> {
             };
         }
         // SAFETY: the record's pointers outlive the hook, and the row is long enough.
-        let succeeded = unsafe { self.reader.hook(is_start, &call, row.as_mut_ptr()) };
+        let succeeded = unsafe { self.reader.hooks()[usize::from(!is_start)].call(&call, row.as_mut_ptr()) };
         if succeeded {
             Ok(())
         } else {
@@ -217,9 +217,14 @@ fn slots(plugin: &Plugin) -> Finding {
         if driver.nested(1)?.iter().flatten().any(is_touched) {
             return Err("it writes more slots than it declares metrics".into());
         }
-        driver.first_with(Gap::Unwritten)?.map_or(Ok(()), |name| {
-            Err(format!("the slot of `{name}` is left unwritten or pending; set its value and its state"))
-        })
+        if let Some(name) = driver.first_with(Gap::Pending)? {
+            return Err(format!(
+                "the slot of `{name}` is left pending; give `resolve`, and in Rust set `Reader::DEFERS`"
+            ));
+        }
+        driver
+            .first_with(Gap::Unwritten)?
+            .map_or(Ok(()), |name| Err(format!("the slot of `{name}` is left unwritten; set its value and its state")))
     })?;
     Ok("each is written, and no other".into())
 }

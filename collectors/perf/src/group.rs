@@ -48,7 +48,7 @@ pub enum Target {
 pub struct Groups(pub Vec<Vec<i32>>);
 
 impl Groups {
-    pub fn open(kernel: &dyn Kernel, lanes: &[Lane], target: Target) -> io::Result<Self> {
+    pub fn open(kernel: &Kernel, lanes: &[Lane], target: Target) -> io::Result<Self> {
         let mut groups = Self(Vec::new());
         match lanes.iter().try_for_each(|lane| groups.open_lane(kernel, lane, target)) {
             Ok(()) => Ok(groups),
@@ -59,7 +59,7 @@ impl Groups {
         }
     }
 
-    fn open_lane(&mut self, kernel: &dyn Kernel, lane: &Lane, target: Target) -> io::Result<()> {
+    fn open_lane(&mut self, kernel: &Kernel, lane: &Lane, target: Target) -> io::Result<()> {
         let at = self.0.len();
         self.0.push(Vec::new());
         let group = &mut self.0[at];
@@ -84,13 +84,13 @@ impl Groups {
         kernel.enable(group[0])
     }
 
-    pub fn close(&mut self, kernel: &dyn Kernel) {
+    pub fn close(&mut self, kernel: &Kernel) {
         self.0.drain(..).flatten().rev().for_each(|descriptor| kernel.close(descriptor));
     }
 
     /// Adds this thread's readings to `sums`: the time enabled, the time running, and each event's count.
-    #[inline]
-    pub fn add_to(&self, kernel: &dyn Kernel, lanes: &[Lane], words: &mut [u64], sums: &mut [u64]) -> bool {
+    #[inline(always)]
+    pub fn add_to(&self, kernel: &Kernel, lanes: &[Lane], words: &mut [u64], sums: &mut [u64]) -> bool {
         let is_hybrid = lanes.last().is_some_and(|lane| lane.id != 0);
         let mut enabled = 0;
         for (group, lane) in self.0.iter().zip(lanes) {

@@ -1,65 +1,11 @@
-//! The system calls, behind a seam.
-//!
-//! The `perf-event` crate's `Group` is tied to the calling thread, allocates on each read and leaves its
-//! descriptors open across `exec`, so groups are opened and read here.
+//! The seam: the kernel's events, which unit tests replace; and the process's threads and descriptors.
 
-use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_IOC_FLAG_GROUP, perf_event_attr};
+#[cfg(not(test))]
+pub use crate::linux::Kernel;
+#[cfg(test)]
+pub use crate::tests::Fake as Kernel;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-
-pub trait Kernel: Send + Sync {
-    /// `thread` 0 is the caller, and `leader` -1 starts a group.
-    fn open(&self, attr: perf_event_attr, thread: i32, leader: i32) -> io::Result<i32>;
-    fn enable(&self, leader: i32) -> io::Result<()>;
-    /// Fills `words` with the number of events, the times enabled and running, and each count.
-    fn read(&self, leader: i32, words: &mut [u64]) -> bool;
-    fn close(&self, descriptor: i32);
-
-    /// The folder of the PMUs.
-    fn sysfs(&self) -> PathBuf {
-        "/sys/bus/event_source/devices".into()
-    }
-}
-
-pub struct Linux;
-
-fn checked(result: i32) -> io::Result<i32> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
-}
-
-impl Kernel for Linux {
-    fn open(&self, mut attr: perf_event_attr, thread: i32, leader: i32) -> io::Result<i32> {
-        // SAFETY: `attr` is a whole record that states its own size.
-        checked(unsafe {
-            perf_event_open_sys::perf_event_open(&mut attr, thread, -1, leader, PERF_FLAG_FD_CLOEXEC.into())
-        })
-    }
-
-    fn enable(&self, leader: i32) -> io::Result<()> {
-        // SAFETY: this request takes no pointer.
-        checked(unsafe { perf_event_open_sys::ioctls::ENABLE(leader, PERF_IOC_FLAG_GROUP) }).map(drop)
-    }
-
-    fn read(&self, leader: i32, words: &mut [u64]) -> bool {
-        // The kernel refuses with ECHILD for a moment while a thread that inherited the group starts or exits.
-        for _ in 0..1000 {
-            // `syscall`, because libc's `read` also pays for being a cancellation point.
-            // SAFETY: `words` is writable for its whole size.
-            let got = unsafe { libc::syscall(libc::SYS_read, leader, words.as_mut_ptr(), size_of_val(words)) };
-            if got >= 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ECHILD) {
-                return got as usize == size_of_val(words);
-            }
-            std::thread::yield_now();
-        }
-        false
-    }
-
-    fn close(&self, descriptor: i32) {
-        // SAFETY: the group that opened it closes it, once.
-        unsafe { libc::close(descriptor) };
-    }
-}
 
 pub fn own_thread() -> i32 {
     // SAFETY: `gettid` has no preconditions.

@@ -5,6 +5,8 @@
 
 mod group;
 mod kernel;
+#[cfg(not(test))]
+mod linux;
 mod names;
 mod probe;
 mod reader;
@@ -40,27 +42,11 @@ impl Collector for Perf {
     type Reader = PerfReader;
 
     fn create(setup: &mut Setup) -> Result<Self> {
-        Self::on(Arc::new(kernel::Linux), setup)
-    }
-
-    fn reader(&self) -> Result<PerfReader> {
-        Ok(PerfReader::new(Arc::clone(&self.0)))
-    }
-}
-
-fn choice(setup: &Setup, name: &str, [no, yes]: [&str; 2]) -> Result<bool> {
-    match setup.option::<String>(name)?.to_lowercase() {
-        value if value == no || value == yes => Ok(value == yes),
-        value => bail!("option `{name}` must be `{no}` or `{yes}`, not `{value}`"),
-    }
-}
-
-impl Perf {
-    fn on(kernel: Arc<dyn Kernel>, setup: &mut Setup) -> Result<Self> {
+        let kernel = Arc::new(Kernel::new());
         let all_threads = choice(setup, "threads", ["caller", "all"])?;
         let from_user_space = choice(setup, "read", ["syscall", "auto"])? && !all_threads;
-        let mut events = wanted(&*kernel, setup)?;
-        events.iter_mut().for_each(|event| probe::check(&*kernel, event));
+        let mut events = wanted(&kernel, setup)?;
+        events.iter_mut().for_each(|event| probe::check(&kernel, event));
         let mut defaults = &[][..];
         if setup.wants_defaults() {
             let works = |name: &&str| events.iter().any(|event| event.name == *name && event.unavailable.is_none());
@@ -89,7 +75,7 @@ impl Perf {
             setup.declare(if defaults.contains(&&*event.name) { metric } else { metric.on_request() })
         };
         let split =
-            if setup.is_listing() { vec![events] } else { probe::split(&*kernel, events, |name| setup.set_of(name)) };
+            if setup.is_listing() { vec![events] } else { probe::split(&kernel, events, |name| setup.set_of(name)) };
         let mut passes = Vec::new();
         for (pass, events) in split.into_iter().enumerate() {
             let coverage = events
@@ -105,10 +91,21 @@ impl Perf {
         }
         Ok(Self(Arc::new(Shared::new(kernel, passes, all_threads, from_user_space, setup.notes()))))
     }
+
+    fn reader(&self) -> Result<PerfReader> {
+        Ok(PerfReader::new(Arc::clone(&self.0)))
+    }
+}
+
+fn choice(setup: &Setup, name: &str, [no, yes]: [&str; 2]) -> Result<bool> {
+    match setup.option::<String>(name)?.to_lowercase() {
+        value if value == no || value == yes => Ok(value == yes),
+        value => bail!("option `{name}` must be `{no}` or `{yes}`, not `{value}`"),
+    }
 }
 
 /// The events to try. A name that is none of ours is left for other collectors.
-fn wanted(kernel: &dyn Kernel, setup: &Setup) -> Result<Vec<Event>> {
+fn wanted(kernel: &Kernel, setup: &Setup) -> Result<Vec<Event>> {
     let pmus = sysfs::Pmus::read(&kernel.sysfs());
     let mut wanted = setup.names();
     if setup.wants_defaults() {

@@ -11,7 +11,7 @@ use std::io;
 const SELF_TEST: u64 = 1_000_000;
 
 /// Counts a loop with these events together. `None` when their group opens but never runs.
-fn trial(kernel: &dyn Kernel, events: &[&Event], instructions: u64) -> io::Result<Option<Vec<u64>>> {
+fn trial(kernel: &Kernel, events: &[&Event], instructions: u64) -> io::Result<Option<Vec<u64>>> {
     let lanes = lanes(events.iter().copied());
     let mut groups = Groups::open(kernel, &lanes, Target::Caller)?;
     // A store, an addition and a branch in each turn.
@@ -25,7 +25,7 @@ fn trial(kernel: &dyn Kernel, events: &[&Event], instructions: u64) -> io::Resul
 }
 
 /// Marks the event as unavailable, with the cause and the remedy, unless it really counts.
-pub fn check(kernel: &dyn Kernel, event: &mut Event) {
+pub fn check(kernel: &Kernel, event: &mut Event) {
     if event.unavailable.is_some() {
         return;
     }
@@ -62,7 +62,7 @@ pub fn check(kernel: &dyn Kernel, event: &mut Event) {
 }
 
 /// The likely gate behind a failure to open, and its remedy.
-pub fn explain(kernel: &dyn Kernel, why: &io::Error, event: &Event) -> String {
+pub fn explain(kernel: &Kernel, why: &io::Error, event: &Event) -> String {
     const OTHERWISE: &str = "the `os.` metrics and `--simulate` work without it";
     let paranoid = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid")
         .ok()
@@ -92,7 +92,7 @@ pub fn explain(kernel: &dyn Kernel, why: &io::Error, event: &Event) -> String {
 }
 
 /// Splits events into passes whose groups really run. Events of one set stay together where they can.
-pub fn split(kernel: &dyn Kernel, events: Vec<Event>, set_of: impl Fn(&str) -> Option<u32>) -> Vec<Vec<Event>> {
+pub fn split(kernel: &Kernel, events: Vec<Event>, set_of: impl Fn(&str) -> Option<u32>) -> Vec<Vec<Event>> {
     let fits =
         |a: &[Event], b: &[Event]| matches!(trial(kernel, &a.iter().chain(b).collect::<Vec<_>>(), 1000), Ok(Some(_)));
     let mut pieces = Vec::<Vec<Event>>::new();

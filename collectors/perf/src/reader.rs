@@ -16,7 +16,7 @@ pub struct PassPlan {
 }
 
 pub struct Shared {
-    kernel: Arc<dyn Kernel>,
+    kernel: Arc<Kernel>,
     passes: Vec<PassPlan>,
     all_threads: bool,
     from_user_space: bool,
@@ -27,7 +27,7 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(
-        kernel: Arc<dyn Kernel>,
+        kernel: Arc<Kernel>,
         passes: Vec<PassPlan>,
         all_threads: bool,
         from_user_space: bool,
@@ -59,7 +59,7 @@ impl Shared {
                     watch.missed.push(thread);
                     continue;
                 }
-                match Groups::open(&*self.kernel, lanes, Target::Family(thread)) {
+                match Groups::open(&self.kernel, lanes, Target::Family(thread)) {
                     Ok(groups) => watch.threads.push((thread, groups)),
                     Err(why) if why.raw_os_error() == Some(libc::ESRCH) => (),
                     Err(why) if watch.threads.is_empty() => {
@@ -88,7 +88,7 @@ impl Shared {
 
 /// The open groups of one pass. Only the current pass is open, so passes never compete for counters.
 struct Watch {
-    kernel: Arc<dyn Kernel>,
+    kernel: Arc<Kernel>,
     pass: usize,
     census: u64,
     threads: Vec<(i32, Groups)>,
@@ -97,7 +97,23 @@ struct Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        self.threads.iter_mut().for_each(|(_, groups)| groups.close(&*self.kernel));
+        self.threads.iter_mut().for_each(|(_, groups)| groups.close(&self.kernel));
+    }
+}
+
+/// The usual case, which needs no sums.
+struct Lone {
+    leader: i32,
+    /// Each slot, with the word of a group read that goes into it.
+    places: Vec<(usize, usize)>,
+    words: Vec<u64>,
+}
+
+impl Lone {
+    fn new(leader: i32, plan: &PassPlan) -> Self {
+        let counts = plan.lanes[0].events.iter().enumerate().map(|(at, &event)| (plan.slots[event], HEAD + at));
+        let times = plan.coverage.into_iter().flat_map(|(enabled, running)| [(enabled, 1), (running, 2)]);
+        Self { leader, places: counts.chain(times).collect(), words: vec![1; HEAD + plan.slots.len()] }
     }
 }
 
@@ -114,6 +130,8 @@ pub struct PerfReader {
     /// Each thread's sums at the start of the run, in that order.
     at_run_start: Vec<u64>,
     is_in_run: bool,
+    /// Set when a call in a run reads one group, and that counts everything.
+    lone: Option<Lone>,
     /// On a hybrid CPU: the time for which no core type's group ran.
     lost_time: u64,
     words: Vec<u64>,
@@ -133,6 +151,7 @@ impl PerfReader {
             idle: 0,
             at_run_start: Vec::new(),
             is_in_run: false,
+            lone: None,
             lost_time: 0,
             words: vec![1; HEAD + most],
             sums: vec![1; 2 + most],
@@ -143,10 +162,10 @@ impl PerfReader {
     fn watch_caller(&mut self, pass: usize) -> Result<Arc<Watch>> {
         let (kernel, plan) = (&self.shared.kernel, &self.shared.passes[pass]);
         let can_map = self.shared.from_user_space && plan.coverage.is_some() && plan.lanes.len() == 1;
-        let mapped = can_map.then(|| Groups::open(&**kernel, &plan.lanes, Target::MappedCaller).ok()).flatten();
+        let mapped = can_map.then(|| Groups::open(kernel, &plan.lanes, Target::MappedCaller).ok()).flatten();
         self.pages =
-            mapped.as_ref().and_then(|groups| Pages::map_if_cheaper(&**kernel, &groups.0[0], &plan.lanes[0], plan));
-        let groups = mapped.map_or_else(|| Groups::open(&**kernel, &plan.lanes, Target::Caller), Ok)?;
+            mapped.as_ref().and_then(|groups| Pages::map_if_cheaper(kernel, &groups.0[0], &plan.lanes[0], plan));
+        let groups = mapped.map_or_else(|| Groups::open(kernel, &plan.lanes, Target::Caller), Ok)?;
         Ok(Arc::new(Watch {
             kernel: Arc::clone(kernel),
             pass,
@@ -167,7 +186,7 @@ impl PerfReader {
             let at = if is_start { step } else { count - 1 - step };
             let (thread, groups) = &watch.threads[self.order[at]];
             self.one.fill(0);
-            groups.add_to(&*watch.kernel, lanes, &mut self.words, &mut self.one).then_some(())?;
+            groups.add_to(&watch.kernel, lanes, &mut self.words, &mut self.one).then_some(())?;
             self.sums.iter_mut().zip(&self.one).for_each(|(sum, one)| *sum = sum.wrapping_add(*one));
             let before = &mut self.at_run_start[at * width..][..width];
             if is_start {
@@ -187,19 +206,35 @@ impl PerfReader {
         let lanes = &self.shared.passes[watch.pass].lanes;
         // Outside a run, nothing would notice an idle thread waking up.
         let threads = &self.order[if self.is_in_run || !call.is_measured() { self.idle } else { 0 }..];
-        let add = |&at: &usize| watch.threads[at].1.add_to(&*watch.kernel, lanes, &mut self.words, &mut self.sums);
+        let add = |&at: &usize| watch.threads[at].1.add_to(&watch.kernel, lanes, &mut self.words, &mut self.sums);
         if is_start { threads.iter().all(add) } else { threads.iter().rev().all(add) }.then_some(false)
     }
 
     #[inline(always)]
     fn read(&mut self, call: &Call, slots: &mut [Slot], is_start: bool) {
-        if !self.pages.as_mut().is_some_and(|pages| pages.read(slots)) {
+        if !self.pages.as_ref().is_some_and(|pages| pages.read(slots)) {
             self.read_by_syscall(call, slots, is_start);
         }
     }
 
     /// A read that fails leaves the slots missing.
-    fn read_by_syscall(&mut self, call: &Call, slots: &mut [Slot], is_start: bool) -> Option<()> {
+    #[inline(never)]
+    fn read_by_syscall(&mut self, call: &Call, slots: &mut [Slot], is_start: bool) {
+        if self.pages.as_mut().is_some_and(|pages| pages.read_again(slots)) {
+            return;
+        }
+        match &mut self.lone {
+            Some(lone) if (self.is_in_run || !call.is_measured()) && !call.is_run() => {
+                if self.shared.kernel.read(lone.leader, &mut lone.words) {
+                    lone.places.iter().for_each(|&(slot, word)| slots[slot].set(lone.words[word]));
+                }
+            }
+            _ => _ = self.read_and_sum(call, slots, is_start),
+        }
+    }
+
+    #[inline(never)]
+    fn read_and_sum(&mut self, call: &Call, slots: &mut [Slot], is_start: bool) -> Option<()> {
         self.sums.fill(0);
         let was_surprised = if call.is_run() {
             self.is_in_run = is_start;
@@ -257,12 +292,21 @@ impl Reader for PerfReader {
         self.order.sort_unstable_by_key(|&at| (is_busy(at), watch.threads[at].0 == own));
         self.idle = self.order.partition_point(|&at| !is_busy(at));
         self.is_in_run = false;
+        let plan = &self.shared.passes[pass];
+        let leader = match (&self.order[self.idle..], &plan.lanes[..]) {
+            (&[only], [Lane { id: 0, .. }]) if watch.missed.is_empty() => Some(watch.threads[only].1.0[0][0]),
+            _ => None,
+        };
+        let kept = self.lone.take();
+        self.lone =
+            leader.map(|leader| kept.filter(|kept| kept.leader == leader).unwrap_or_else(|| Lone::new(leader, plan)));
         self.watch = Some(watch);
         Ok(())
     }
 
     fn rest(&mut self) {
         self.pages = None;
+        self.lone = None;
         self.watch = None;
         self.lost_time = 0;
     }

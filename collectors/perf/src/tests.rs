@@ -1,18 +1,16 @@
 //! Names against sysfs trees made here, and faults that a real kernel cannot be made to show.
 
-use crate::kernel::Kernel;
+use crate::Perf;
 use crate::names::parse;
 use crate::sysfs::Pmus;
-use crate::{Perf, PerfReader};
 use opmeter_sdk::host::Plugin;
 use opmeter_sdk::testing::Harness;
-use opmeter_sdk::{Collector, Result, Setting, Setup};
 use perf_event_open_sys::bindings::perf_event_attr;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 fn tree(files: &[(&str, &str)]) -> tempfile::TempDir {
     let root = tempfile::tempdir().unwrap();
@@ -35,7 +33,7 @@ const ONE_PMU: &[(&str, &str)] = &[
 ];
 
 /// Each read advances the clock by 1 ms, and each count by `step` of its type and config.
-struct Fake {
+pub struct Fake {
     root: tempfile::TempDir,
     errno: i32,
     /// A larger group opens, and never runs.
@@ -59,8 +57,12 @@ impl Default for Fake {
     }
 }
 
-impl Kernel for Fake {
-    fn open(&self, attr: perf_event_attr, _: i32, leader: i32) -> io::Result<i32> {
+impl Fake {
+    pub fn new() -> Self {
+        NEXT.take().unwrap()
+    }
+
+    pub fn open(&self, attr: perf_event_attr, _: i32, leader: i32) -> io::Result<i32> {
         if self.errno != 0 {
             return Err(io::Error::from_raw_os_error(self.errno));
         }
@@ -71,11 +73,11 @@ impl Kernel for Fake {
         Ok(descriptor)
     }
 
-    fn enable(&self, _: i32) -> io::Result<()> {
+    pub fn enable(&self, _: i32) -> io::Result<()> {
         Ok(())
     }
 
-    fn read(&self, leader: i32, words: &mut [u64]) -> bool {
+    pub fn read(&self, leader: i32, words: &mut [u64]) -> bool {
         let mut groups = self.groups.lock().unwrap();
         let (reads, configs) = groups.get_mut(&leader).unwrap();
         *reads += 1;
@@ -87,41 +89,28 @@ impl Kernel for Fake {
         true
     }
 
-    fn close(&self, _: i32) {}
+    pub fn close(&self, _: i32) {}
 
-    fn sysfs(&self) -> PathBuf {
+    pub fn sysfs(&self) -> PathBuf {
         self.root.path().into()
     }
 }
 
 thread_local!(static NEXT: RefCell<Option<Fake>> = const { RefCell::new(None) });
 
-struct OnFake(Perf);
-
-impl Collector for OnFake {
-    const NAME: &str = "perf";
-    const OPTIONS: &[Setting] = &[Setting::new("threads", "caller", ""), Setting::new("read", "syscall", "")];
-    type Reader = PerfReader;
-
-    fn create(setup: &mut Setup) -> Result<Self> {
-        Perf::on(Arc::new(NEXT.take().unwrap()), setup).map(Self)
-    }
-
-    fn reader(&self) -> Result<PerfReader> {
-        self.0.reader()
-    }
-}
-
 fn declared(fake: Fake, names: &[(&str, u32)]) -> HashMap<String, opmeter_sdk::host::Declared> {
     NEXT.set(Some(fake));
     let names: Vec<_> = names.iter().map(|&(name, set)| (name.to_string(), set)).collect();
-    let instance = Plugin::linked(opmeter_sdk::entry!(OnFake)).unwrap().create(&names, &[], 0).unwrap();
+    let instance = Plugin::linked(opmeter_sdk::entry!(Perf)).unwrap().create(&names, &[], 0).unwrap();
     instance.metrics.iter().map(|metric| (metric.name.clone(), metric.clone())).collect()
 }
 
 fn measured(fake: Fake, names: &[&str]) -> Vec<Option<f64>> {
     NEXT.set(Some(fake));
-    let values = Harness::with(opmeter_sdk::entry!(OnFake), names, &[]).unwrap().measure(|| ()).unwrap();
+    let values = Harness::with(opmeter_sdk::entry!(Perf), names, &[("threads", "caller"), ("read", "syscall")])
+        .unwrap()
+        .measure(|| ())
+        .unwrap();
     names.iter().map(|name| values[*name]).collect()
 }
 

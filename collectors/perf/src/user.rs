@@ -111,7 +111,7 @@ pub struct Pages {
 
 impl Pages {
     /// `None` unless every event can be read this way, and at less cost: some hypervisors trap the instruction.
-    pub fn map_if_cheaper(kernel: &dyn Kernel, group: &[i32], lane: &Lane, plan: &PassPlan) -> Option<Self> {
+    pub fn map_if_cheaper(kernel: &Kernel, group: &[i32], lane: &Lane, plan: &PassPlan) -> Option<Self> {
         let map = |(&descriptor, &event): (&i32, &usize)| Page::map(descriptor, plan.slots[event]);
         let mut own = Self {
             pages: group.iter().zip(&lane.events).map(map).collect::<Option<_>>()?,
@@ -138,14 +138,15 @@ impl Pages {
         self.pages.iter_mut().rev().try_for_each(|page| page.refresh().map(|times| self.times = times))
     }
 
-    /// False when the caller must fall back to `read()`.
+    /// False when a page has changed.
     #[inline(always)]
-    pub fn read(&mut self, slots: &mut [Slot]) -> bool {
-        self.try_read(slots).is_some() || self.read_again(slots)
+    pub fn read(&self, slots: &mut [Slot]) -> bool {
+        self.try_read(slots).is_some()
     }
 
+    /// The same, after copying the pages again. False when the caller must fall back to `read()`.
     #[cold]
-    fn read_again(&mut self, slots: &mut [Slot]) -> bool {
+    pub fn read_again(&mut self, slots: &mut [Slot]) -> bool {
         self.refresh().and_then(|()| self.try_read(slots)).is_some()
     }
 

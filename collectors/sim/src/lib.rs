@@ -94,6 +94,8 @@ impl Collector for Sim {
 }
 
 impl Reader for Sim {
+    const DEFERS: bool = true;
+
     fn start(&mut self, _: &Call, slots: &mut [Slot]) -> Result<()> {
         static LABEL: AtomicU64 = AtomicU64::new(0);
         let label = LABEL.fetch_add(1, Relaxed);

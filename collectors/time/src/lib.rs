@@ -37,18 +37,33 @@ impl Collector for Time {
 impl Reader for Time {
     #[inline]
     fn start(&mut self, _: &Call, slots: &mut [Slot]) -> Result<()> {
-        slots[0].set(self.0.as_ref().map_or_else(monotonic, Tsc::before_work));
+        self.read(slots, Tsc::before_work);
         Ok(())
     }
 
     #[inline]
     fn stop(&mut self, _: &Call, slots: &mut [Slot]) -> Result<()> {
-        slots[0].set(self.0.as_ref().map_or_else(monotonic, Tsc::after_work));
+        self.read(slots, Tsc::after_work);
         Ok(())
     }
 }
 
-#[inline(never)]
+impl Time {
+    /// Nothing here can unwind, so the hook needs no stack frame.
+    #[inline(always)]
+    fn read(&self, slots: &mut [Slot], read_tsc: impl FnOnce(&Tsc) -> u64) {
+        #[inline(never)]
+        extern "C" fn read_system(slot: &mut Slot) {
+            slot.set(monotonic());
+        }
+        match (&self.0, slots) {
+            (Some(tsc), [slot, ..]) => slot.set(read_tsc(tsc)),
+            (None, [slot, ..]) => read_system(slot),
+            _ => (),
+        }
+    }
+}
+
 fn monotonic() -> u64 {
     let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `now` is writable, and this clock always exists.

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 #[derive(Clone, Copy)]
 pub struct Tsc {
-    /// Nanoseconds in one tick, times 2^32.
+    /// Nanoseconds in one tick, times 2^64. So a counter slower than 1 GHz is not used.
     rate: u64,
     /// Added to scaled ticks, it gives the monotonic clock.
     offset: u64,
@@ -42,13 +42,14 @@ impl Tsc {
         if (first.2 + last.2) / 2 >= span / 2000 {
             return None;
         }
-        let unshifted = Self { rate: ((u128::from(last.1 - first.1) << 32) / u128::from(span)) as u64, offset: 0 };
+        let unshifted =
+            Self { rate: ((u128::from(last.1 - first.1) << 64) / u128::from(span)).try_into().ok()?, offset: 0 };
         Some(Self { offset: last.1.wrapping_sub(unshifted.nanoseconds(last.0)), ..unshifted })
     }
 
     #[inline]
     fn nanoseconds(&self, ticks: u64) -> u64 {
-        (((u128::from(ticks) * u128::from(self.rate)) >> 32) as u64).wrapping_add(self.offset)
+        (((u128::from(ticks) * u128::from(self.rate)) >> 64) as u64).wrapping_add(self.offset)
     }
 
     /// No later instruction begins before this read.

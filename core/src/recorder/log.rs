@@ -4,7 +4,7 @@ use crate::fold::{CANCEL, START, STOP};
 use crate::session::Session;
 use opmeter_sdk::Tensor;
 use opmeter_sdk::abi::*;
-use opmeter_sdk::host::{OpenReader, blank_call};
+use opmeter_sdk::host::{BoundHook, OpenReader, blank_call};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,29 +12,39 @@ pub const MAX_DEPTH: usize = 1024;
 /// The log is folded at the first stop after this many events, and at the end of each run.
 const BATCH: usize = 2048;
 
-struct Active {
+struct Member {
     reader: OpenReader,
-    member: usize,
-    offset: usize,
-    is_clock: bool,
+    /// Its place in the plan.
+    index: usize,
     has_failed: bool,
+}
+
+/// A reader's start and stop, and where its slots lie in an event.
+#[derive(Clone, Copy)]
+struct Hooks {
+    bound: [BoundHook; 2],
+    offset: usize,
 }
 
 /// One thread's readers, and what they have written.
 pub struct Log {
-    session: Arc<Session>,
-    /// The readers of the current pass, from the dearest to the cheapest.
-    active: Vec<Active>,
-    /// The readers of other passes.
-    resting: Vec<Active>,
+    /// For each of `active`.
+    hooks: Vec<Hooks>,
     slots: Vec<OpmeterSlot>,
     used: usize,
     width: usize,
     call: OpmeterCall,
-    error: OpmeterError,
-    tensors: Vec<*const OpmeterTensor>,
-    wants_tensors: bool,
+    /// The flags of a plain call. Whoever adds to those in `call` puts these back.
     flags: u32,
+    wants_tensors: bool,
+    tensors: Vec<*const OpmeterTensor>,
+    session: Arc<Session>,
+    /// The readers of the current pass, from the dearest to the cheapest.
+    active: Vec<Member>,
+    /// The readers of other passes.
+    resting: Vec<Member>,
+    /// One buffer, which `call` points to.
+    error: Vec<OpmeterError>,
 }
 
 impl Log {
@@ -43,18 +53,20 @@ impl Log {
         let mut slots = vec![OpmeterSlot::default(); (BATCH + MAX_DEPTH + 4) * width];
         // Written now, so that no page of the log faults inside a call.
         std::hint::black_box(&mut slots).fill(OpmeterSlot::default());
+        let mut error = vec![OpmeterError::default()];
         Self {
-            session,
-            active: Vec::new(),
-            resting: Vec::new(),
+            hooks: Vec::new(),
             slots,
             used: 0,
             width,
-            call: blank_call(std::ptr::null_mut()),
-            error: OpmeterError::default(),
-            tensors: Vec::with_capacity(16),
-            wants_tensors: false,
+            call: blank_call(error.as_mut_ptr()),
             flags: 0,
+            wants_tensors: false,
+            tensors: Vec::with_capacity(16),
+            session,
+            active: Vec::new(),
+            resting: Vec::new(),
+            error,
         }
     }
 
@@ -62,152 +74,177 @@ impl Log {
     pub fn select(&mut self, pass: usize, is_measured: bool) {
         let plan = &self.session.plan;
         let pass = &plan.passes[pass];
-        for active in self.active.drain(..).filter(|active| !active.has_failed) {
-            let stays = pass.members.iter().any(|&(member, _)| member == active.member);
-            match if stays { Ok(()) } else { active.reader.prepare(OPMETER_PASS_NONE) } {
-                Ok(()) => self.resting.push(active),
-                Err(why) => self.session.retire(active.member, &why),
+        for member in self.active.drain(..).filter(|member| !member.has_failed) {
+            let stays = pass.members.iter().any(|&(index, _)| index == member.index);
+            match if stays { Ok(()) } else { member.reader.prepare(OPMETER_PASS_NONE) } {
+                Ok(()) => self.resting.push(member),
+                Err(why) => self.session.retire(member.index, &why),
             }
         }
-        for &(member, own_pass) in
-            pass.members.iter().filter(|(member, _)| !plan.members[*member].is_retired.load(Relaxed))
+        for &(index, own_pass) in
+            pass.members.iter().filter(|(index, _)| !plan.members[*index].is_retired.load(Relaxed))
         {
-            let collector = &plan.members[member];
-            let is_clock = collector.instance.plugin.cost == OPMETER_COST_CLOCK;
-            let open = match self.resting.iter().position(|resting| resting.member == member) {
+            let member = match self.resting.iter().position(|resting| resting.index == index) {
                 Some(at) => Ok(self.resting.swap_remove(at)),
-                None => collector.instance.open().map(|reader| Active {
-                    reader,
-                    member,
-                    offset: collector.offset,
-                    is_clock,
-                    has_failed: false,
-                }),
+                None => plan.members[index].instance.open().map(|reader| Member { reader, index, has_failed: false }),
             };
-            match open.and_then(|open| open.reader.prepare(own_pass).map(|()| open)) {
-                Ok(open) => self.active.push(open),
-                Err(why) => self.session.retire(member, &why),
+            match member.and_then(|member| member.reader.prepare(own_pass).map(|()| member)) {
+                Ok(member) => self.active.push(member),
+                Err(why) => self.session.retire(index, &why),
             }
         }
+        self.hooks.clear();
+        self.hooks.extend(
+            self.active
+                .iter()
+                .map(|member| Hooks { bound: member.reader.hooks(), offset: plan.members[member.index].offset }),
+        );
         self.wants_tensors = pass.needs & (OPMETER_NEEDS_SHAPES | OPMETER_NEEDS_VALUES) != 0;
         self.set_measured(is_measured);
     }
 
     pub fn set_measured(&mut self, is_measured: bool) {
         self.flags = if is_measured { 0 } else { OPMETER_CALL_UNMEASURED };
+        self.call.flags = self.flags;
     }
 
-    /// Fills in the record of the next hook. `site` is null or lasts as long as the session.
-    #[inline(always)]
-    pub fn describe(&mut self, depth: usize, site: *const OpmeterSite) -> Described<'_> {
-        self.call.depth = depth as u32;
-        self.call.site = site;
-        self.call.flags = self.flags | if depth == 0 { OPMETER_CALL_RUN } else { 0 };
-        self.call.tensor_count = 0;
-        self.call.error = &mut self.error;
-        Described(self)
+    /// How far the log may fill before it must be drained.
+    pub fn batch(&self) -> usize {
+        BATCH * self.width
     }
 
     #[inline(always)]
-    pub fn is_full(&self) -> bool {
-        self.used >= BATCH * self.width
+    pub fn used(&self) -> usize {
+        self.used
     }
 
     /// Resolves deferred values, shows the events to `read`, and empties the log.
     pub fn drain<T>(&mut self, read: impl FnOnce(&[OpmeterSlot]) -> T) -> T {
-        let events = &mut self.slots[..self.used];
-        for active in self.active.iter_mut().filter(|active| !active.has_failed) {
-            if let Err(why) =
-                active.reader.resolve(events.chunks_exact_mut(self.width).map(|event| &mut event[active.offset..]))
-            {
-                active.has_failed = true;
-                self.session.retire(active.member, &why);
+        for at in 0..self.active.len() {
+            let (member, offset) = (&self.active[at], self.hooks[at].offset);
+            let rows = self.slots[..self.used].chunks_exact_mut(self.width).map(|event| &mut event[offset..]);
+            if let Some(Err(why)) = (!member.has_failed).then(|| member.reader.resolve(rows)) {
+                self.retire(at, &why);
             }
         }
+        let events = &mut self.slots[..std::mem::take(&mut self.used)];
         let result = read(events);
-        events.fill(OpmeterSlot::default());
-        self.used = 0;
+        // SAFETY: a slot is plain integers. `fill` would not become one `memset`.
+        unsafe { events.as_mut_ptr().write_bytes(0, events.len()) };
         result
     }
 
+    /// Adds an event, and describes it to the hooks. `site` is null or lasts as long as the session.
     #[inline(always)]
-    fn push(&mut self, kind: u32, site: usize) -> *mut OpmeterSlot {
-        let event = &mut self.slots[self.used..][..self.width];
+    fn push(&mut self, kind: u32, depth: usize, site: *const OpmeterSite) -> *mut OpmeterSlot {
+        (self.call.depth, self.call.site) = (depth as u32, site);
+        let event = self.slots.as_mut_ptr().wrapping_add(self.used);
         self.used += self.width;
-        event[0].value = site as u64;
-        event[0].state = kind;
-        event.as_mut_ptr()
+        assert!(self.used <= self.slots.len());
+        // SAFETY: the event lies in the log, and has at least its header.
+        unsafe { (*event).state = kind };
+        event
+    }
+
+    /// Calls the hooks in `range`: starts in order, stops in reverse.
+    #[inline(always)]
+    fn call_hooks<const IS_START: bool>(&mut self, event: *mut OpmeterSlot, range: std::ops::Range<usize>) {
+        if range.len() == 1 {
+            self.call_hook::<IS_START>(event, range.start)
+        } else {
+            self.call_several::<IS_START>(event, range)
+        }
+    }
+
+    /// Apart, so that the clock alone does not pay for this loop's registers.
+    #[inline(never)]
+    fn call_several<const IS_START: bool>(&mut self, event: *mut OpmeterSlot, range: std::ops::Range<usize>) {
+        let call = |at| self.call_hook::<IS_START>(event, at);
+        if IS_START { range.for_each(call) } else { range.rev().for_each(call) }
     }
 
     #[inline(always)]
-    fn hook(&mut self, at: usize, is_start: bool, event: *mut OpmeterSlot) {
-        let active = &self.active[at];
-        // SAFETY: `describe` filled in the record, and the event has this member's slots at its offset.
-        if !active.has_failed && !unsafe { active.reader.hook(is_start, &self.call, event.add(active.offset)) } {
+    fn call_hook<const IS_START: bool>(&mut self, event: *mut OpmeterSlot, at: usize) {
+        let hooks = &self.hooks[at];
+        // SAFETY: the reader is open, `push` filled in the record, and the event has its slots at its offset.
+        if !unsafe { hooks.bound[usize::from(!IS_START)].call(&self.call, event.add(hooks.offset)) } {
             self.fail(at);
         }
     }
 
-    #[cold]
-    fn fail(&mut self, at: usize) {
-        let active = &mut self.active[at];
-        active.has_failed = true;
-        let count = self.session.plan.members[active.member].instance.metrics.len();
-        self.slots[self.used - self.width + active.offset..][..count].fill(OpmeterSlot::default());
-        self.session.retire(active.member, &self.error.take());
-    }
-}
-
-/// A log whose next event has been described.
-pub struct Described<'a>(&'a mut Log);
-
-impl<'a> Described<'a> {
     #[inline(always)]
-    pub fn tensors(self, tensors: Option<&'a [Tensor<'a>]>) -> Self {
-        if let (Some(tensors), true) = (tensors, self.0.wants_tensors) {
-            let log = &mut *self.0;
-            log.tensors.clear();
-            log.tensors.extend(tensors.iter().map(|tensor| std::ptr::from_ref(tensor).cast()));
-            log.call.tensors = log.tensors.as_ptr();
-            log.call.tensor_count = tensors.len() as u32;
-            log.call.flags |= OPMETER_CALL_HAS_TENSORS;
-        }
-        self
+    pub fn start(&mut self, depth: usize, site: *const OpmeterSite) {
+        let event = self.push(START, depth, site);
+        self.call_hooks::<true>(event, 0..self.hooks.len());
     }
 
     #[inline(always)]
-    pub fn start(self) {
-        let event = self.0.push(START, 0);
-        for at in 0..self.0.active.len() {
-            self.0.hook(at, true, event);
-        }
-    }
-
-    #[inline(always)]
-    pub fn stop(self, site: usize) {
-        let event = self.0.push(STOP, site);
-        for at in (0..self.0.active.len()).rev() {
-            self.0.hook(at, false, event);
-        }
+    pub fn stop(&mut self, depth: usize, site: *const OpmeterSite, id: u64) {
+        let event = self.push(STOP, depth, site);
+        // SAFETY: as in `push`.
+        unsafe { (*event).value = id };
+        self.call_hooks::<false>(event, 0..self.hooks.len());
     }
 
     /// Stops the clocks, then asks for the site and its id, and then stops the other readers.
-    pub fn stop_then_name(self, name: impl FnOnce() -> (*const OpmeterSite, usize)) {
-        let log = self.0;
-        let event = log.push(STOP, 0);
-        let others = log.active.iter().filter(|active| !active.is_clock).count();
-        (others..log.active.len()).rev().for_each(|at| log.hook(at, false, event));
+    pub fn stop_then_name(&mut self, depth: usize, name: impl FnOnce() -> (*const OpmeterSite, u64)) {
+        let members = &self.session.plan.members;
+        let others =
+            self.active.iter().filter(|it| members[it.index].instance.plugin.cost != OPMETER_COST_CLOCK).count();
+        let event = self.push(STOP, depth, std::ptr::null());
+        self.call_hooks::<false>(event, others..self.hooks.len());
         let id;
-        (log.call.site, id) = name();
-        (0..others).rev().for_each(|at| log.hook(at, false, event));
-        log.slots[log.used - log.width].value = id as u64;
+        (self.call.site, id) = name();
+        self.call_hooks::<false>(event, 0..others);
+        self.slots[self.used - self.width].value = id;
     }
 
-    pub fn cancel(self) {
-        self.0.push(CANCEL, 0);
-        for active in self.0.active.iter().rev().filter(|active| !active.has_failed) {
-            // SAFETY: `describe` filled in the record.
-            unsafe { active.reader.cancel(&self.0.call) }
+    pub fn cancel(&mut self, depth: usize, site: *const OpmeterSite) {
+        self.push(CANCEL, depth, site);
+        for member in self.active.iter().rev().filter(|member| !member.has_failed) {
+            // SAFETY: `push` filled in the record.
+            unsafe { member.reader.cancel(&self.call) }
         }
+    }
+
+    /// Marks what `hook` does as being about a whole run.
+    pub fn as_run(&mut self, hook: impl FnOnce(&mut Self)) {
+        self.call.flags |= OPMETER_CALL_RUN;
+        hook(self);
+        self.call.flags = self.flags;
+    }
+
+    /// Shows tensors to the collectors while `hook` runs, if this pass needs them.
+    #[inline(always)]
+    pub fn showing(&mut self, tensors: Option<&[Tensor<'_>]>, hook: impl FnOnce(&mut Self)) {
+        let tensors = tensors.filter(|_| self.wants_tensors);
+        tensors.into_iter().for_each(|tensors| self.show(tensors));
+        hook(self);
+        if tensors.is_some() {
+            (self.call.flags, self.call.tensor_count) = (self.flags, 0);
+        }
+    }
+
+    #[inline(never)]
+    fn show(&mut self, tensors: &[Tensor<'_>]) {
+        self.tensors.clear();
+        self.tensors.extend(tensors.iter().map(|tensor| std::ptr::from_ref(tensor).cast()));
+        (self.call.tensors, self.call.tensor_count) = (self.tensors.as_ptr(), tensors.len() as u32);
+        self.call.flags |= OPMETER_CALL_HAS_TENSORS;
+    }
+
+    #[cold]
+    fn fail(&mut self, at: usize) {
+        let count = self.session.plan.members[self.active[at].index].instance.metrics.len();
+        self.slots[self.used - self.width + self.hooks[at].offset..][..count].fill(OpmeterSlot::default());
+        let why = self.error[0].take();
+        self.call.error = self.error.as_mut_ptr();
+        self.retire(at, &why);
+    }
+
+    fn retire(&mut self, at: usize, why: &str) {
+        self.active[at].has_failed = true;
+        self.hooks[at].bound = [BoundHook::NOTHING; 2];
+        self.session.retire(self.active[at].index, why);
     }
 }

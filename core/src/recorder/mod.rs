@@ -21,9 +21,13 @@ pub struct Recorder {
     session: Arc<Session>,
     log: Log,
     /// The site of each open call; null while the executor has not named it.
-    open: Vec<*const SiteData>,
-    /// Open calls past the limit on depth. They stay part of their parent.
-    too_deep: usize,
+    open: Box<[*const OpmeterSite; MAX_DEPTH]>,
+    /// Open calls. Those past the limit are not measured, and stay part of their parent.
+    depth: usize,
+    /// A start at this depth or more leaves the fast path. It is zero outside a run.
+    start_limit: usize,
+    /// A stop with this much in the log leaves the fast path. It is zero for calls outside a run.
+    log_limit: usize,
     turn: Option<Turn>,
     /// For each run that was begun inside the open one, the calls that were open then.
     inner_runs: Vec<usize>,
@@ -33,11 +37,17 @@ pub struct Recorder {
     thread: u64,
 }
 
-/// The record that collectors see, and the id.
+/// The record that collectors see.
 #[inline(always)]
-fn unpack(site: *const SiteData) -> (*const OpmeterSite, usize) {
+fn record(site: *const SiteData) -> *const OpmeterSite {
     // SAFETY: the session keeps its sites, and the recorder keeps the session.
-    unsafe { site.as_ref() }.map_or((null(), RUN), |site| (&site.abi.raw, site.id))
+    unsafe { &(*site).abi.raw }
+}
+
+#[inline(always)]
+fn id_of(site: *const OpmeterSite) -> u64 {
+    // SAFETY: as in `record`, and no caller passes null.
+    unsafe { (*site).id }
 }
 
 /// The session's own site for one that may be another profiler's.
@@ -57,8 +67,10 @@ impl Recorder {
         Self {
             log: Log::new(Arc::clone(&session)),
             session,
-            open: Vec::with_capacity(MAX_DEPTH),
-            too_deep: 0,
+            open: Box::new([null(); MAX_DEPTH]),
+            depth: 0,
+            start_limit: 0,
+            log_limit: 0,
             turn: None,
             inner_runs: Vec::new(),
             shapes: ShapeCache::default(),
@@ -78,70 +90,91 @@ impl Recorder {
 
     /// This session's site for `site` with these tensors' shapes.
     #[inline(always)]
-    pub fn row(&mut self, site: &SiteData, shapes: &[Tensor<'_>]) -> *const SiteData {
-        // SAFETY: as in `unpack`.
+    pub fn row(&mut self, site: &SiteData, shapes: &[Tensor<'_>]) -> *const OpmeterSite {
+        // SAFETY: as in `record`.
         let site = unsafe { &*own(&self.session, site) };
-        if shapes.is_empty() { site } else { self.shapes.row(site, shapes, |key| self.session.intern(key)) }
+        record(if shapes.is_empty() { site } else { self.shapes.row(site, shapes, |key| self.session.intern(key)) })
     }
 
     /// `site` is null, or came from `row`.
     #[inline(always)]
-    pub fn start(&mut self, site: *const SiteData, tensors: Option<&[Tensor<'_>]>) {
+    pub fn start(&mut self, site: *const OpmeterSite, tensors: Option<&[Tensor<'_>]>) {
+        if self.depth >= self.start_limit && !self.make_room() {
+            return;
+        }
+        let depth = self.depth + 1;
+        self.open[self.depth % MAX_DEPTH] = site;
+        self.depth = depth;
+        self.log.showing(tensors, |log| log.start(depth, site));
+    }
+
+    /// For a call outside a run, or too deep. Returns whether it is to be measured.
+    #[cold]
+    fn make_room(&mut self) -> bool {
         if self.turn.is_none() {
             self.begin(true);
         }
-        if self.open.len() >= MAX_DEPTH {
-            self.too_deep += 1;
-            return;
-        }
-        self.open.push(site);
-        self.log.describe(self.open.len(), unpack(site).0).tensors(tensors).start();
+        let fits = self.depth < MAX_DEPTH;
+        self.depth += usize::from(!fits);
+        fits
     }
 
-    /// Takes the innermost call off the stack. `None` for one that was too deep to be measured.
+    /// Takes the innermost call off the stack, and gives its depth and site. `None` for one that was too deep.
     #[inline(always)]
-    fn pop(&mut self) -> Result<Option<*const SiteData>> {
-        if self.too_deep > 0 {
-            self.leave_the_depths();
-            return Ok(None);
+    fn pop(&mut self) -> Result<Option<(usize, *const OpmeterSite)>> {
+        let depth = self.depth;
+        let Some(&site) = self.open.get(depth.wrapping_sub(1)) else { return self.pop_unmeasured().map(|()| None) };
+        self.depth -= 1;
+        Ok(Some((depth, site)))
+    }
+
+    #[cold]
+    fn pop_unmeasured(&mut self) -> Result<()> {
+        if self.depth == 0 {
+            fail!(Hook, "a call was stopped or cancelled, but none is open on this thread");
         }
-        match self.open.pop() {
-            None => {
-                Err(Error::new(ErrorKind::Hook, "a call was stopped or cancelled, but none is open on this thread"))
-            }
-            open => Ok(open),
+        self.depth -= 1;
+        if self.depth == MAX_DEPTH {
+            self.session.note_run(format!("calls past the limit of {MAX_DEPTH} on depth are part of their parent"));
         }
+        Ok(())
     }
 
     #[inline(always)]
     pub fn stop(&mut self, tensors: Option<&[Tensor<'_>]>) -> Result<()> {
-        let Some(opened) = self.pop()? else { return Ok(()) };
-        if opened.is_null() {
-            self.give_up(opened);
-            return Err(Error::new(ErrorKind::Hook, "a call that was started with no site must be stopped with one"));
+        let Some((depth, site)) = self.pop()? else { return Ok(()) };
+        if site.is_null() {
+            return Err(self.refuse_unnamed(depth));
         }
-        let (site, id) = unpack(opened);
-        self.log.describe(self.open.len() + 1, site).tensors(tensors).stop(id);
+        self.log.showing(tensors, |log| log.stop(depth, site, id_of(site)));
         self.after_call();
         Ok(())
     }
 
+    #[cold]
+    fn refuse_unnamed(&mut self, depth: usize) -> Error {
+        self.log.cancel(depth, null());
+        self.after_call();
+        Error::new(ErrorKind::Hook, "a call that was started with no site must be stopped with one")
+    }
+
     pub fn stop_as(&mut self, name: impl FnOnce() -> Site) -> Result<()> {
-        if self.pop()?.is_some() {
-            self.log.describe(self.open.len() + 1, null()).stop_then_name(|| unpack(own(&self.session, &name().0)));
+        if let Some((depth, _)) = self.pop()? {
+            self.log.stop_then_name(depth, || {
+                let site = record(own(&self.session, &name().0));
+                (site, id_of(site))
+            });
             self.after_call();
         }
         Ok(())
     }
 
     pub fn cancel(&mut self) -> Result<()> {
-        self.pop().map(|opened| opened.into_iter().for_each(|opened| self.give_up(opened)))
-    }
-
-    #[inline(never)]
-    fn give_up(&mut self, opened: *const SiteData) {
-        self.log.describe(self.open.len() + 1, unpack(opened).0).cancel();
-        self.after_call();
+        if let Some((depth, site)) = self.pop()? {
+            self.log.cancel(depth, site);
+            self.after_call();
+        }
+        Ok(())
     }
 
     /// Cancels the calls that a failure outside any run left open.
@@ -151,26 +184,25 @@ impl Recorder {
 
     /// Ends a run that turned out to be a worker's share of another thread's run.
     pub fn end_run_as_loose(&mut self) {
-        if let (Some(turn), true) = (self.turn, self.open.is_empty() && self.inner_runs.is_empty()) {
-            self.log.describe(0, null()).cancel();
+        if let (Some(turn), true) = (self.turn, self.depth == 0 && self.inner_runs.is_empty()) {
+            self.log.as_run(|log| log.cancel(0, null()));
             self.turn = Some(lock(&self.session.schedule).loosen(turn));
             self.end(Outcome::Complete);
         }
     }
 
-    #[cold]
-    fn leave_the_depths(&mut self) {
-        self.too_deep -= 1;
-        if self.too_deep == 0 {
-            self.session.note_run(format!("calls past the limit of {MAX_DEPTH} on depth are part of their parent"));
+    #[inline(always)]
+    fn after_call(&mut self) {
+        if self.log.used() >= self.log_limit {
+            self.end_or_flush();
         }
     }
 
-    #[inline(always)]
-    fn after_call(&mut self) {
-        if self.open.is_empty() && matches!(self.turn, Some(Turn { is_loose: true, .. })) {
+    #[inline(never)]
+    fn end_or_flush(&mut self) {
+        if self.depth == 0 && self.turn.is_some_and(|turn| turn.is_loose) {
             self.end(Outcome::Complete);
-        } else if self.log.is_full() {
+        } else if self.log.used() >= self.log.batch() {
             self.flush();
         }
     }
@@ -178,7 +210,7 @@ impl Recorder {
     /// A run that is begun inside another, or inside a call, is part of it.
     pub fn begin_run(&mut self) {
         match self.turn {
-            Some(_) => self.inner_runs.push(self.open.len() + self.too_deep),
+            Some(_) => self.inner_runs.push(self.depth),
             None => self.begin(false),
         }
     }
@@ -186,14 +218,14 @@ impl Recorder {
     /// Cancels the calls that the run left open, and ends it.
     pub fn end_run(&mut self, outcome: Outcome) -> Result<()> {
         let inner = self.inner_runs.pop();
-        while self.open.len() + self.too_deep > inner.unwrap_or(0) {
+        while self.depth > inner.unwrap_or(0) {
             self.cancel()?;
         }
         match (inner, self.turn) {
             (Some(_), _) => return Ok(()),
             (None, None) => fail!(Hook, "a run was ended, but none is open on this thread"),
-            _ if outcome == Outcome::Cancelled => self.log.describe(0, null()).cancel(),
-            _ => self.log.describe(0, null()).stop(RUN),
+            _ if outcome == Outcome::Cancelled => self.log.as_run(|log| log.cancel(0, null())),
+            _ => self.log.as_run(|log| log.stop(0, null(), RUN as u64)),
         }
         self.end(outcome);
         Ok(())
@@ -203,9 +235,10 @@ impl Recorder {
     fn begin(&mut self, is_loose: bool) {
         let turn = lock(&self.session.schedule).begin(is_loose);
         self.turn = Some(turn);
+        (self.start_limit, self.log_limit) = (MAX_DEPTH, if is_loose { 0 } else { self.log.batch() });
         self.log.select(turn.pass, !turn.is_warmup);
         if !is_loose {
-            self.log.describe(0, null()).start();
+            self.log.as_run(|log| log.start(0, null()));
         }
     }
 
@@ -229,7 +262,7 @@ impl Recorder {
         } else {
             self.flush()
         }
-        self.turn = None;
+        (self.turn, self.start_limit) = (None, 0);
         self.inner_runs.clear();
         self.folder.clear();
 

@@ -1,6 +1,6 @@
 //! Windows that are read at once and reach no statistics: calibration, and the repeats of a function.
 
-use super::{Recorder, unpack};
+use super::{Recorder, id_of, record};
 use crate::session::{Overhead, lock};
 use crate::sites::{RUN, SiteData};
 use opmeter_sdk::host::Reading;
@@ -21,20 +21,20 @@ impl Recorder {
         impl Drop for Window<'_> {
             fn drop(&mut self) {
                 if let Some(log) = &mut self.0 {
-                    log.describe(1, std::ptr::null()).cancel();
+                    log.cancel(1, std::ptr::null());
                     log.drain(|_| ());
                 }
             }
         }
 
-        let (site, id) = unpack(self.row(site, &[]));
+        let site = self.row(site, &[]);
         self.log.select(pass, is_measured);
-        self.log.describe(1, site).start();
+        self.log.start(1, site);
         let mut window = Window(Some(&mut self.log));
         work();
         window.0 = None;
         drop(window);
-        self.log.describe(1, site).stop(id);
+        self.log.stop(1, site, id_of(site));
         let plan = &self.session.plan;
         self.log.drain(|events| {
             let (start, stop) = events.split_at(plan.width);
@@ -45,16 +45,16 @@ impl Recorder {
     /// Takes the median cost of an empty call inside another. The pass's readers must be ready.
     pub fn calibrate(&mut self, pass: usize) {
         let session = Arc::clone(&self.session);
-        let (site, _) = unpack(Arc::as_ptr(&lock(&session.sites).all[RUN]));
+        let site = record(Arc::as_ptr(&lock(&session.sites).all[RUN]));
         let columns: Vec<_> = session.plan.passes[pass].columns.iter().filter(|column| column.is_nested).collect();
         let began = Instant::now();
         let mut samples = 0;
         self.log.set_measured(false);
         while samples < 3 || (samples < 63 && began.elapsed() < Duration::from_millis(5)) {
-            self.log.describe(1, site).start();
-            self.log.describe(2, site).start();
-            self.log.describe(2, site).stop(RUN);
-            self.log.describe(1, site).stop(RUN);
+            self.log.start(1, site);
+            self.log.start(2, site);
+            self.log.stop(2, site, id_of(site));
+            self.log.stop(1, site, id_of(site));
             samples += 1;
         }
         self.log.drain(|events| {

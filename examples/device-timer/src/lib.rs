@@ -59,6 +59,8 @@ impl Collector for DeviceTimer {
 }
 
 impl Reader for Markers {
+    const DEFERS: bool = true;
+
     fn start(&mut self, _: &Call, slots: &mut [Slot]) -> Result<()> {
         QUEUE.send(Job::Marker(self.0.clone())).ok().context("the device is gone")?;
         slots[0].defer(0);

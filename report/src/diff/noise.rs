@@ -8,7 +8,9 @@ const FALSE_ALARMS: f64 = 0.02;
 /// Runs of one process share its memory layout and its neighbours, so more than this many are no more independent.
 const INDEPENDENT_RUNS: f64 = 4.0;
 /// A row's time must differ from the common drift by this many robust deviations of all rows' changes.
-const STANDS_OUT: f64 = 6.0;
+const STANDS_OUT: f64 = 4.0;
+/// The same for the total. A busy machine slows some rows more than others, and a change in the code need not.
+const TOTAL_STANDS_OUT: f64 = 6.0;
 
 /// One side's value for one run.
 #[derive(Clone, Copy)]
@@ -63,7 +65,7 @@ impl Judge {
             return real;
         }
         let stands_out = match (self.drift, log_ratio(sides)) {
-            (Some((_, scatter)), Some(ratio)) if is_total => ratio.abs() > 3.0 * scatter,
+            (Some((_, scatter)), Some(ratio)) if is_total => ratio.abs() > TOTAL_STANDS_OUT * scatter,
             (Some((centre, scatter)), Some(ratio)) => {
                 (ratio - centre) * ratio.signum() > (STANDS_OUT * scatter).max((1.0 + self.threshold / 100.0).ln())
             }

@@ -160,63 +160,38 @@ impl TvmReport {
     pub fn to_report(&self) -> Report {
         let (metrics, nesting) = (self.metrics(), self.guess_nesting());
         let mut report = Report::default();
-        let mut rows = IndexMap::<_, Vec<usize>, hashbrown::DefaultHashBuilder>::default();
-        let steps = |at: usize, key: &str| self.calls[at].get(key)?.steps();
         let mut depths = vec![1; self.calls.len()];
         for (at, inside) in nesting.as_deref().unwrap_or_default().iter().enumerate().rev() {
             inside.iter().for_each(|&inner| depths[inner] = depths[at] + 1);
         }
+        // One sweep in order: going row by row would miss the cache on every call of a large report.
+        let mut rows = IndexMap::<_, Gathered, hashbrown::DefaultHashBuilder>::default();
         for (at, record) in self.calls.iter().enumerate() {
             let entry = rows.entry([NAME, DEVICE, SHAPES].map(|key| record.text(key)));
             let mut call = Call::default();
             (call.row, call.run, call.depth) = (entry.index(), 1, depths[at]);
-            call.values = metrics.iter().map(|(key, _)| steps(at, key)).collect();
-            report.calls.push(call);
-            entry.or_default().push(at);
+            call.values = metrics.iter().map(|(key, _)| record.steps(key)).collect();
+            let row = entry.or_insert_with(|| Gathered::new(record, metrics.len()));
+            let count = record.steps(COUNT).unwrap_or(1).max(0) as u64;
+            row.calls = row.calls.saturating_add(count);
+            row.agreed.0.retain(|(key, cell)| record.get(key) == Some(cell));
+            for (((key, _), steps), gathered) in metrics.iter().zip(&call.values).zip(&mut row.values) {
+                let inside =
+                    nesting.iter().flat_map(|nesting| &nesting[at]).filter_map(|&inner| self.calls[inner].steps(key));
+                let own = |steps| {
+                    record
+                        .steps(SELF)
+                        .filter(|_| *key == DURATION)
+                        .unwrap_or_else(|| inside.fold(steps, i64::wrapping_sub))
+                };
+                gathered.extend(steps.map(|steps| (steps, own(steps), count)));
+            }
+            report.calls.extend((count == 1).then_some(call));
         }
-        let count = |at: usize| steps(at, COUNT).unwrap_or(1).max(0) as u64;
-        if (0..self.calls.len()).any(|at| count(at) != 1) {
+        if report.calls.len() < self.calls.len() {
             report.calls.clear();
         }
-        for ([name, device, shapes], calls) in &rows {
-            let mut row = Row::default();
-            (row.name, row.device, row.shapes) = (name.to_string(), device.to_string(), shapes.to_string());
-            row.calls = calls.iter().map(|&at| count(at)).fold(0, u64::saturating_add);
-            for (key, cell) in
-                self.calls[calls[0]].0.iter().filter(|(key, _)| ![NAME, DEVICE, SHAPES].contains(&&**key))
-            {
-                if let (Cell::String(text), true) =
-                    (cell, calls.iter().all(|&at| self.calls[at].get(key) == Some(cell)))
-                {
-                    row.labels.insert(key.to_string(), text.clone());
-                }
-            }
-            row.labels.sort_keys();
-            for (key, metric) in &metrics {
-                let own = |at: usize| {
-                    let inside = nesting.iter().flat_map(|nesting| &nesting[at]).filter_map(|&inner| steps(inner, key));
-                    steps(at, SELF)
-                        .filter(|_| *key == DURATION)
-                        .or(Some(inside.fold(steps(at, key)?, i64::wrapping_sub)))
-                };
-                let mut value = match self.calls[calls[0]].get(key).and_then(Cell::ratio) {
-                    Some(ratio)
-                        if calls.iter().all(|&at| self.calls[at].get(key).and_then(Cell::ratio) == Some(ratio)) =>
-                    {
-                        of_ratio(ratio)
-                    }
-                    _ => of_calls(
-                        calls.iter().filter_map(|&at| Some((steps(at, key)?, own(at)?, count(at)))).collect(),
-                        row.calls,
-                    ),
-                };
-                if nesting.is_some() && value.sum != value.self_sum {
-                    value.status = Status::Estimated;
-                }
-                row.values.insert(metric.name.clone(), value);
-            }
-            report.rows.push(row);
-        }
+        report.rows = rows.into_iter().map(|(key, row)| row.into_row(key, &metrics, nesting.is_some())).collect();
         for (key, metric) in metrics {
             report.totals.insert(metric.name.clone(), self.total(key, &metric, &report.rows));
             report.metrics.push(metric);
@@ -254,7 +229,47 @@ impl TvmReport {
     }
 }
 
+/// The calls of one row.
+struct Gathered {
+    calls: u64,
+    /// The text and ratios that all of them have alike.
+    agreed: Record,
+    /// For each metric: each record's value, self value and count.
+    values: Vec<Vec<(i64, i64, u64)>>,
+}
+
+impl Gathered {
+    fn new(first: &Record, metrics: usize) -> Self {
+        let mut agreed = first.clone();
+        agreed.0.retain(|(key, cell)| cell.steps().is_none() && ![NAME, DEVICE, SHAPES, PERCENT].contains(&&**key));
+        Self { calls: 0, agreed, values: vec![Vec::new(); metrics] }
+    }
+
+    fn into_row(self, key: [&str; 3], metrics: &[(&str, Metric)], is_guessed: bool) -> Row {
+        let mut row = Row::default();
+        [row.name, row.device, row.shapes] = key.map(String::from);
+        row.calls = self.calls;
+        for (key, cell) in &self.agreed.0 {
+            row.labels.extend(matches!(cell, Cell::String(_)).then(|| (key.to_string(), self.agreed.text(key).into())));
+        }
+        row.labels.sort_keys();
+        for ((key, metric), records) in metrics.iter().zip(self.values) {
+            let mut value =
+                self.agreed.get(key).and_then(Cell::ratio).map_or_else(|| of_calls(records, self.calls), of_ratio);
+            if is_guessed && value.sum != value.self_sum {
+                value.status = Status::Estimated;
+            }
+            row.values.insert(metric.name.clone(), value);
+        }
+        row
+    }
+}
+
 impl Record {
+    fn steps(&self, key: &str) -> Option<i64> {
+        self.get(key)?.steps()
+    }
+
     /// Sets the percentage from the self time, and shows that time where calls nest.
     fn set_share(&mut self, own: f64, total: Option<f64>, nests: bool) {
         self.set(PERCENT, Cell::Percent(total.filter(|&total| total > 0.0).map_or(0.0, |total| 100.0 * own / total)));

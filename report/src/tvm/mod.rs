@@ -112,7 +112,7 @@ impl<'de> Deserialize<'de> for Record {
                     Known(Known),
                     Other(IgnoredAny),
                 }
-                let mut record = Record(Vec::with_capacity(7));
+                let mut record = Record(Vec::with_capacity(6));
                 while let Some(Key(key)) = map.next_key()? {
                     // A usual column must be well formed. Any other field may be one that a later tool added.
                     let known = match key {

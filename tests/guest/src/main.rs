@@ -5,8 +5,10 @@ use opmeter_core::{Config, Profiler, Report};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
-/// Each test, with the user and the `perf_event_paranoid` level that it runs under.
-const TESTS: [(&str, u32, u8, fn()); 9] = [
+/// A test's name, the user and the `perf_event_paranoid` level that it runs under, and its body.
+type Test = (&'static str, u32, u8, fn());
+
+const TESTS: [Test; 9] = [
     ("loops_differ_by_exactly_their_lengths_on_both_read_paths", 0, 2, exact_loops),
     ("user_space_reads_are_used_and_stay_right_past_32_bits", 0, 2, user_space),
     ("cycles_are_twice_the_instructions", 0, 2, cycles),
@@ -110,7 +112,7 @@ fn papi() {
 fn worker() {
     let (jobs, queue) = std::sync::mpsc::channel();
     let (reply, done) = std::sync::mpsc::channel();
-    std::thread::spawn(move || queue.iter().try_for_each(|length| reply.send(spin(length))));
+    std::thread::spawn(move || queue.iter().map(spin).try_for_each(|()| reply.send(())));
     let profiler = Profiler::new(config("instructions:u")).unwrap();
     let site = profiler.site("wait", "wait", "cpu0");
     let run = || {
@@ -200,7 +202,7 @@ fn main() -> ExitCode {
         Some("--bench") => bench(),
         Some(name) => TESTS.iter().find(|test| test.0 == name).unwrap().3(),
         None => {
-            let passes = |&&(name, user, paranoid, _): &&(&str, u32, u8, fn())| {
+            let passes = |&&(name, user, paranoid, _): &&Test| {
                 std::fs::write("/proc/sys/kernel/perf_event_paranoid", paranoid.to_string()).unwrap();
                 let passed = Command::new("/opmeter-guest-tests").arg(name).uid(user).status().unwrap().success();
                 println!("test {name} ... {}", if passed { "ok" } else { "FAILED" });

@@ -1,0 +1,53 @@
+"""Every snippet in the manual runs or compiles."""
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from support import BUILD, MODEL, ROOT, cc, cli, run, tool
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_its_commands_scripts_and_configs_run_and_its_links_lead_somewhere(page):
+    shutil.copytree(ROOT / "examples", "examples")
+    # The README's commands build and test the project, which is what is running this.
+    commands = "".join(block for block in blocks(page, "sh") if "scripts/" not in block and "pip install" not in block)
+    if "--simulate" in commands:
+        tool("valgrind")
+    run("bash", "-ec", commands, env={"PATH": f"{BUILD}:{os.environ['PATH']}"})
+    Path("page.py").write_text("".join(blocks(page, "python")))
+    run(sys.executable, "page.py")
+    for config in blocks(page, "toml"):
+        Path("page.toml").write_text(config)
+        cli("run", MODEL, "--config", "page.toml")
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings]
+
+
+def test_the_tutorials_collectors_build_and_pass_the_check(monkeypatch):
+    monkeypatch.delenv("CARGO_TARGET_DIR", raising=False)
+    (c_source,), (rust_source,) = (blocks(ROOT / "docs/collectors.md", language) for language in ("c", "rust"))
+    Path("blocks.c").write_text(c_source)
+    cli("plugin", "check", cc("blocks.c", "blocks.so", "-shared", "-fPIC"))
+    cli("plugin", "new", "large")
+    Path("large/src/lib.rs").write_text(rust_source)
+    assert "1 passed" in run("sh", "-c", "cargo test && cargo build", cwd="large").stdout
+    cli("plugin", "check", "large/target/debug/liblarge.so")
+
+
+def test_the_tract_snippet_is_the_one_that_rustdoc_compiles():
+    (snippet,) = blocks(ROOT / "docs/executors.md", "rust")
+    assert snippet in re.sub(r"^//! ?", "", (ROOT / "executors/tract/src/lib.rs").read_text(), flags=re.M)
