@@ -10,9 +10,10 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const CALLS: usize = 2000;
+const EVENTS: &str = "task-clock,page-faults,minor-faults";
 
 fn profiler() -> Profiler {
-    Profiler::new(Config::new().metrics(["task-clock,page-faults,minor-faults"]).strict(true)).unwrap()
+    Profiler::new(Config::new().metrics([EVENTS]).strict(true)).unwrap()
 }
 
 /// The same events, opened by hand as one plain group.
@@ -47,10 +48,22 @@ fn raw_group() -> Vec<File> {
 }
 
 /// Our calls and two raw reads, with whatever other threads there are.
-fn beside_raw_reads(rounds: usize, calls: usize) -> Rounds {
-    let (profiler, group) = (profiler(), raw_group());
-    let mut raw = || (0..2 * calls).for_each(|_| (&group[0]).read_exact(&mut [0; 48]).unwrap());
-    interleave(rounds, calls, &mut [&mut || empty_calls(&profiler, calls), &mut raw])
+fn beside_raw_reads(profiler: &Profiler, rounds: usize) -> Rounds {
+    let group = raw_group();
+    let mut raw = || (0..2 * CALLS).for_each(|_| (&group[0]).read_exact(&mut [0; 48]).unwrap());
+    interleave(rounds, CALLS, &mut [&mut || empty_calls(profiler, CALLS), &mut raw])
+}
+
+/// What is left over the raw reads with no clock, and no group that threads inherit.
+fn without_the_clock() {
+    let plugin = std::env::current_exe().unwrap().parent().unwrap().with_file_name("libopmeter_plugin_perf.so");
+    let config = Config::new().builtin(false).plugin(plugin).option("perf", "threads", "caller");
+    beside_raw_reads(&Profiler::new(config.metrics([EVENTS])).unwrap(), 200).print(
+        "The same for the caller alone, and with no duration",
+        0,
+        1,
+        None,
+    );
 }
 
 fn papi() -> Option<()> {
@@ -75,7 +88,8 @@ fn papi() -> Option<()> {
 }
 
 pub fn run() {
-    beside_raw_reads(200, CALLS).print("Three counters / two raw group reads", 0, 1, Some(1.1));
+    beside_raw_reads(&profiler(), 200).print("Three counters / two raw group reads", 0, 1, Some(1.1));
+    without_the_clock();
     // Threads cannot come and go between turns, so each state is taken against the raw reads, and those ratios are compared.
     let relative = |count: usize, spins: bool| {
         let is_over = AtomicBool::new(false);
@@ -87,7 +101,7 @@ pub fn run() {
         std::thread::scope(|scope| {
             let threads: Vec<_> = (0..count).map(|_| scope.spawn(wait)).collect();
             std::thread::sleep(std::time::Duration::from_millis(20));
-            let rounds = beside_raw_reads(9, CALLS);
+            let rounds = beside_raw_reads(&profiler(), 9);
             is_over.store(true, Relaxed);
             threads.iter().for_each(|thread| thread.thread().unpark());
             crate::compare::median(rounds.0.iter().map(|times| times[0] / times[1]))

@@ -167,12 +167,17 @@ impl Profiler {
     }
 
     /// Calls `model` for the warm-up and then for each run of each pass, and marks the runs. It stops at an error.
+    /// Inside an open run, it calls `model` once, as part of that run.
     pub fn measure<E>(&self, mut model: impl FnMut() -> Result<(), E>) -> Result<(), E> {
         self.drive();
         while self.runs_left() > 0 {
             let run = self.begin_run();
             model()?;
             run.end();
+            // Inside another run, this was only a part of that one, and no number of them would count.
+            if self.with(|recorder| recorder.is_busy()) != Some(false) {
+                break;
+            }
         }
         Ok(())
     }

@@ -44,7 +44,10 @@ pub struct Schedule {
     goal: Option<u64>,
     retries_left: u64,
     latest: Turn,
-    previous: Turn,
+    /// The runs that are open, oldest first, each with whether loose calls have counted as part of it.
+    open_runs: Vec<(Turn, bool)>,
+    /// Loose calls have counted whose run did not.
+    pub has_orphans: bool,
     begun_ever: u64,
     open: u64,
     overlaps: u64,
@@ -77,7 +80,7 @@ impl Schedule {
         for (begun, done) in self.begun.iter_mut().zip(&mut self.done) {
             *begun -= std::mem::take(done);
         }
-        self.goal = None;
+        (self.goal, self.has_orphans) = (None, false);
     }
 
     pub fn begin(&mut self, is_loose: bool) -> Turn {
@@ -88,8 +91,8 @@ impl Schedule {
             self.warmups_left -= u64::from(is_warmup);
             self.begun[pass] += u64::from(!is_warmup);
             self.begun_ever += 1;
-            self.previous = self.latest;
             self.latest = Turn { run: self.begun_ever, pass, is_warmup, ..Turn::default() };
+            self.open_runs.push((self.latest, false));
         }
         let is_alone = self.open == 0;
         self.open += 1;
@@ -105,13 +108,25 @@ impl Schedule {
         } else {
             self.begun[turn.pass] -= 1
         }
-        self.latest = self.previous;
+        self.open_runs.retain(|(open, _)| open.run != turn.run);
+        // The oldest, since later ones may be other workers' that are yet to be taken back.
+        self.latest = self.open_runs.first().map_or(self.latest, |(open, _)| *open);
         Turn { is_loose: true, is_warmup: turn.is_warmup || self.latest.is_warmup, run: self.latest.run, ..turn }
     }
 
     pub fn end(&mut self, turn: Turn, outcome: Outcome) -> Verdict {
         self.open -= 1;
-        let can_retry = self.retries_left > 0 && self.runs_left() > 0 && !turn.is_loose && !turn.is_warmup;
+        let at = self.open_runs.iter().position(|(open, _)| open.run == turn.run);
+        let mut was_joined = false;
+        match at {
+            Some(at) if turn.is_loose => self.open_runs[at].1 |= !turn.is_warmup,
+            Some(at) => was_joined = self.open_runs.remove(at).1,
+            None => (),
+        }
+        self.has_orphans |= was_joined && outcome == Outcome::Cancelled;
+        // Loose calls count at once, so a run that they joined cannot be made again.
+        let can_retry =
+            !was_joined && self.retries_left > 0 && self.runs_left() > 0 && !turn.is_loose && !turn.is_warmup;
         let is_retried = outcome == Outcome::Incomplete && can_retry;
         self.retries_left -= u64::from(is_retried);
         let counts = outcome != Outcome::Cancelled && !is_retried && !turn.is_warmup;

@@ -13,6 +13,13 @@ pub fn report(session: &Session) -> Report {
     lock(&session.stats).iter().for_each(|thread| stats.merge(&lock(thread)));
     let sites = lock(&session.sites).all.clone();
     let mut report = frame(session);
+    if lock(&session.schedule).has_orphans {
+        stats.cells.iter_mut().filter(|cell| cell.has_loose_calls).for_each(|cell| cell.tally.marks |= ESTIMATED);
+        report.notes.push(
+            "a run failed after other threads' calls had joined it; those still count, so their rows are estimates"
+                .into(),
+        );
+    }
 
     let mut row_of = vec![0; stats.calls.len()];
     for (site, &(calls, _)) in sites.iter().zip(&stats.calls).filter(|(site, calls)| site.id != RUN && calls.0 > 0) {

@@ -67,7 +67,7 @@ impl Tally {
 pub enum Sketch {
     Exact(Vec<i64>),
     Buckets(Histogram),
-    /// Buckets cannot hold a negative value.
+    /// Buckets cannot hold a negative value, nor give back the calls of a run that is discarded.
     Lost,
 }
 
@@ -244,14 +244,16 @@ impl Stats {
         self.dropped += std::mem::take(&mut self.staged_dropped);
     }
 
-    /// Forgets the staged calls, and returns how many had been kept. Those already in buckets stay there.
+    /// Forgets the staged calls, and returns how many had been kept.
     pub fn discard(&mut self) -> usize {
         for site in self.touched.drain(..) {
             self.calls[site].1 = 0;
             for cell in &mut self.cells[site * self.width..][..self.width] {
-                cell.staged = Tally::default();
-                if let Sketch::Exact(values) = &mut cell.sketch {
-                    values.truncate(cell.tally.calls as usize);
+                match (std::mem::take(&mut cell.staged).calls, &mut cell.sketch) {
+                    (0, _) => (),
+                    (_, Sketch::Exact(values)) => values.truncate(cell.tally.calls as usize),
+                    (_, sketch) if cell.tally.calls == 0 => *sketch = Sketch::default(),
+                    (_, sketch) => *sketch = Sketch::Lost,
                 }
             }
         }

@@ -113,7 +113,7 @@ fn pooled(parts: &[(u64, f64, Option<f64>)]) -> Option<f64> {
 
 fn check_fit((first_name, first): &(String, &Report), (name, other): &(String, &Report)) -> Result<()> {
     let refuse = |why: String| fail!(Report, "cannot merge {first_name} and {name}: {why}");
-    for key in ["executor", "model", "isolated"] {
+    for key in ["executor", "model", "isolated", "overhead", "flush_cache"] {
         let [a, b] =
             [first, other].map(|report| report.configuration.get(key).map_or("not set".into(), crate::text::plain));
         if a != b {

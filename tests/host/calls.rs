@@ -226,3 +226,22 @@ fn reset_forgets_and_switching_off_records_nothing() {
         (1, 1, 5, 1)
     );
 }
+
+#[test]
+fn a_cancelled_run_is_in_no_quantile() {
+    let profiler = Profiler::new(scripted("")).unwrap();
+    let cancelled = || (profiler.begin_run(), (0..3000).for_each(|_| call(&profiler, "a", || work(1))));
+    drop(cancelled());
+    run(&profiler, || [7, 100, 200].into_iter().for_each(|length| call(&profiler, "a", || work(length))));
+    assert_eq!(value(&profiler.report(), "a", "duration").median, Some(Number::Int(100)));
+    drop(cancelled());
+    assert_eq!(value(&profiler.report(), "a", "duration").median, None);
+}
+
+#[test]
+fn measuring_inside_a_run_is_one_part_of_it() {
+    let report = one_run(scripted(""), |profiler| {
+        profiler.measure(|| (profiler.start(&profiler.site("a", "Op", "cpu0")), profiler.stop()).1).unwrap()
+    });
+    assert_eq!((report.rows[0].calls, report.totals["duration"].runs), (1, 1));
+}

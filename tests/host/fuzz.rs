@@ -118,10 +118,15 @@ fn configs() {
 
 #[test]
 fn imported_reports() {
-    let own = measured(scripted("a1,peak").derived("r", "{a1} / {duration}").keep_calls(3).runs(2), |it| {
+    let mut own = measured(scripted("a1,peak").derived("r", "{a1} / {duration}").keep_calls(3).runs(2), |it| {
         call(it, "a", || call(it, "b", || work(5)))
     });
-    let function = opmeter::profile_function(scripted(""), &Default::default(), || work(3)).unwrap();
+    let mut function = opmeter::profile_function(scripted(""), &Default::default(), || work(3)).unwrap();
+    // The same text on every machine, and so the same cases.
+    own.calls.iter_mut().for_each(|call| (call.thread, call.start) = (1, Some(1000)));
+    for report in [&mut own, &mut function] {
+        report.configuration.shift_remove("machine");
+    }
     let [a, b] = [&own, &function].map(|report| report.render(Format::Json, &View::new()).unwrap());
     let seeds = [
         &a,

@@ -104,6 +104,12 @@ fn reports_that_do_not_fit_together_are_refused_with_the_cause() {
     executor.configuration.insert("executor".into(), "tvm".into());
     for (others, cause) in [
         (vec![one_run(scripted("gauge"), |_| ())], "report 1 has no metric `gauge`"),
+        (
+            vec![
+                Report::from_json(&plain.render(Format::Json, &View::new().subtract_overhead(true)).unwrap()).unwrap(),
+            ],
+            "`overhead` is not set in one",
+        ),
         (vec![unit], "`duration` differs in its unit"),
         (vec![executor], "`executor` is not set in one and tvm in the other"),
         (vec![plain.clone(); 4], "does not fit into 64 bits"),

@@ -44,3 +44,16 @@ fn overlapping_callers_make_all_thread_values_estimates() {
     assert_eq!(statuses, [Status::Exact, Status::Estimated, Status::Exact]);
     assert!(has_note(&report, "overlapped"));
 }
+
+#[test]
+fn a_workers_calls_in_a_run_that_failed_are_marked() {
+    let profiler = Profiler::new(scripted("")).unwrap();
+    let on_a_worker = || std::thread::scope(|scope| drop(scope.spawn(|| call(&profiler, "worker", || work(10)))));
+    run(&profiler, on_a_worker);
+    assert_eq!(value(&profiler.report(), "worker", "duration").status, Status::Exact);
+    let failed = profiler.begin_run();
+    on_a_worker();
+    drop(failed);
+    let report = checked(profiler.report());
+    assert!(value(&report, "worker", "duration").status == Status::Estimated && has_note(&report, "a run failed"));
+}

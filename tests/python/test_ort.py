@@ -22,8 +22,8 @@ CPU = ["CPUExecutionProvider"]
 def loop_model():
     body = "b (int64 k, bool go, float[256, 256] v) => (bool more, float[256, 256] w)"
     body += "{ [again] more = Identity(go) \n [product] p = MatMul(v, v) \n [squash] w = Tanh(p) }"
-    nodes = f"go = Constant <value = bool {{1}}> () \n [loop] y = Loop <body = {body}> (n, go, x) \n"
-        "[pick] z = Gather(y, i)"
+    nodes = f"go = Constant <value = bool {{1}}> () \n [loop] y = Loop <body = {body}> (n, go, x)"
+    nodes += "\n [pick] z = Gather(y, i)"
     path = onnx_file("loop.onnx", f"g (float[256, 256] x, int64 n, int64[1] i) => (float[1, 256] z) {{ {nodes} }}")
     return path, {"x": np.eye(256, dtype=np.float32), "n": np.array(3), "i": np.array([0])}
 

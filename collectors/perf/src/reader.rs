@@ -72,12 +72,17 @@ impl Shared {
             }
             // A thread that was born meanwhile may or may not have inherited a group, so start over.
             tries += 1;
-            if tries < 4 && list().is_ok_and(|now| now.iter().any(|thread| !threads.contains(thread))) {
+            let newborn: Vec<_> = list()?.into_iter().filter(|thread| !threads.contains(thread)).collect();
+            if !newborn.is_empty() && tries < 8 {
                 continue;
             }
             if !watch.missed.is_empty() {
                 let (missed, all) = (&watch.missed, threads.len());
                 self.notes.add(&format!("perf missed {} of {all} threads, for want of descriptors or counters; raise `ulimit -n`. Their ids: {missed:?}", missed.len()));
+            }
+            if !newborn.is_empty() {
+                self.notes.add("threads kept starting while perf opened its counters, so it may have missed some");
+                watch.missed.extend(newborn);
             }
             let watch = Arc::new(watch);
             watches[pass] = Arc::downgrade(&watch);

@@ -81,6 +81,11 @@ impl Recorder {
         }
     }
 
+    /// Whether a run or a call is open.
+    pub fn is_busy(&self) -> bool {
+        self.turn.is_some()
+    }
+
     /// The needs of the open run's pass; outside a run, of any pass.
     #[inline]
     pub fn needs(&self) -> u32 {

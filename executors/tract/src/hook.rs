@@ -20,6 +20,10 @@ impl Profiled {
     /// Makes a profiler for this plan.
     pub fn new(plan: &Arc<TypedSimplePlan>, config: Config) -> opmeter::Result<Self> {
         let profiler = Profiler::new(config)?;
+        if profiler.needs(Need::Shapes) {
+            profiler
+                .note("tract keeps packed weights inside its operators, so tensor sizes and bandwidth leave those out");
+        }
         Ok(Self { plan: Arc::clone(plan), sites: sites(plan, &profiler), profiler })
     }
 

@@ -49,8 +49,8 @@ const colours = new Map(lead === null ? [] : byOp(lead).slice(0, COLOURS.length)
 const colour = op => colours.get(op) ?? GREY;
 
 function drawBars(id, items, metric) {
-  const top = items.slice(0, TOP);
-  if (metric.additive && items.length > TOP) {
+  const top = items.slice(0, items.length > TOP + 1 ? TOP : TOP + 1);
+  if (metric.additive && items.length > top.length) {
     const figure = items.slice(TOP).reduce((sum, item) => sum + item.value.figure, 0);
     top.push({ name: `(${items.length - TOP} more)`, value: { figure, status: metric.status } });
   }
