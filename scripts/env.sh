@@ -24,7 +24,8 @@ python_tools() {
 python_package() {
   python_tools
   rm -rf "$OPMETER_CACHE/wheels"
-  (cd "$ROOT" && maturin build --quiet --release --locked --out "$OPMETER_CACHE/wheels")
+  (cd "$ROOT" && maturin build --release --locked --out "$OPMETER_CACHE/wheels") >"$OPMETER_CACHE/maturin.log" 2>&1 ||
+    { cat "$OPMETER_CACHE/maturin.log" && return 1; }
   pip install --quiet --force-reinstall --no-deps "$OPMETER_CACHE"/wheels/*.whl
 }
 
