@@ -29,7 +29,7 @@ def test_its_commands_scripts_and_configs_run_and_its_links_lead_somewhere(page)
     for config in blocks(page, "toml"):
         Path("page.toml").write_text(config)
         cli("run", MODEL, "--config", "page.toml")
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for path, anchor in re.findall(r"(?<!\")\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:

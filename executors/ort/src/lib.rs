@@ -40,9 +40,9 @@ fn from_environment() -> Result<Arc<Session>> {
         check_writable(&path)?;
     }
     let (_, session) = offer(config)?;
-    session
-        .profiler
-        .note("the overhead shown leaves out that of ONNX Runtime's own profiler, a few microseconds inside each call");
+    session.profiler.note(
+        "the overhead shown leaves out that of ONNX Runtime's own profiler, which adds microseconds inside each call",
+    );
     Ok(session)
 }
 
