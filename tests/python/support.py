@@ -15,7 +15,11 @@ ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ["OPMETER_TEST_BUILD"])
 MODEL = ROOT / "examples/model.onnx"
 FIXTURES = ROOT / "tests/fixtures"
-SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "docs/report.schema.json").read_text()))
+# Every report must meet today's schema, and that of the first release too.
+SCHEMAS = [
+    jsonschema.Draft202012Validator(json.loads((folder / "report.schema.json").read_text()))
+    for folder in (ROOT / "docs", FIXTURES / "v1")
+]
 HOSTILE = [
     'q"uote',
     "back\\slash",
@@ -65,7 +69,8 @@ def checked(report):
     """A report's data, once it has met the schema and its totals reconcile."""
     text = report.read_text() if isinstance(report, Path) else report if isinstance(report, str) else report.json()
     data = json.loads(text)
-    SCHEMA.validate(data)
+    for schema in SCHEMAS:
+        schema.validate(data)
     for name, total in data["totals"].items():
         if "sum" in total:
             assert (

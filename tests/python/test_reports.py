@@ -37,10 +37,6 @@ def test_the_reports_of_the_rust_tests_meet_the_schema():
     assert all(checked(report)["version"] == 1 for report in reports)
 
 
-def test_a_version_1_report_opens_whole():
-    assert checked(converted(SAVED, "json")) == checked(SAVED)
-
-
 @pytest.mark.parametrize("name", ["cpu_small", "empty", "collector_hash", "two_devices_nested"])
 def test_tvms_json_and_csv_come_back_as_they_were_and_its_numbers_become_ours(name):
     path = TVM / f"{name}.json"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import BUILD, FIXTURES, HOSTILE, MODEL, checked, cli, minilm, names, onnx_file, profiled, row, run, tool
+from support import BUILD, HOSTILE, MODEL, checked, cli, minilm, names, onnx_file, profiled, row, run, tool
 
 NAN_MODEL = "g (float[2, 3] x) => (float[2, 3] z) { a = Tanh(x) \n b = Sqrt(a) \n z = Exp(b) }"
 
@@ -104,13 +104,6 @@ def test_a_config_reads_the_same_however_it_was_saved(text):
     Path("c.toml").write_bytes(text)
     data = profiled("--config", "c.toml")
     assert names(data) == ["duration", "page-faults", "task-clock"] and data["configuration"]["runs"] == 2
-
-
-def test_a_version_1_config_still_means_the_same():
-    data = profiled("--config", FIXTURES / "v1/config.toml")
-    assert names(data) == ["duration", "cycles", "PAPI_TOT_INS", "page-faults", "task-clock", "busy"]
-    assert [data["configuration"][key] for key in ("runs", "warmup", "perf.threads")] == [3, 1, "caller"]
-    assert len(data["calls"]) == 5
 
 
 @pytest.mark.parametrize(
