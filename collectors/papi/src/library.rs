@@ -131,7 +131,7 @@ impl EventSet {
 
 impl Drop for EventSet {
     fn drop(&mut self) {
-        // SAFETY: as in `read`; PAPI refuses whichever of these steps does not apply.
+        // SAFETY: the set is this thread's own, and PAPI refuses whichever of these steps does not apply.
         unsafe {
             (self.api.stop)(self.handle, self.values.as_mut_ptr());
             (self.api.cleanup)(self.handle);

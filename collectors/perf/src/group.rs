@@ -1,12 +1,29 @@
 //! One thread's open events.
 
+use crate::event::Event;
 use crate::kernel::Kernel;
-use crate::names::Event;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use std::io;
 
 /// Words before the counts in a group read: the number of events, the time enabled, the time running.
 pub const HEAD: usize = 3;
+
+/// The events of one pass.
+pub struct PassPlan {
+    pub lanes: Vec<Lane>,
+    /// Each event's slot.
+    pub slots: Vec<usize>,
+    /// The slots of the times enabled and running. Software events always run, and need none.
+    pub coverage: Option<(usize, usize)>,
+}
+
+/// An arm64 kernel lets user space read only the events that ask for it.
+fn ask_for_access(attr: &mut perf_event_attr) {
+    if cfg!(target_arch = "aarch64") && !matches!(attr.type_, sys::PERF_TYPE_SOFTWARE | sys::PERF_TYPE_BREAKPOINT) {
+        // SAFETY: each member of the union is a plain integer.
+        unsafe { attr.__bindgen_anon_3.config1 |= 2 };
+    }
+}
 
 /// The events that one group holds.
 #[derive(Clone, Default)]
@@ -25,7 +42,7 @@ pub fn lanes<'a>(events: impl IntoIterator<Item = &'a Event>) -> Vec<Lane> {
         .collect();
     // A hardware event leads, so that the group lives on its PMU from the start.
     parts.sort_by_key(|&(_, uses_pmu, part)| (part.lane, !uses_pmu));
-    let lane = |parts: &[(usize, bool, &crate::names::Part)]| Lane {
+    let lane = |parts: &[(usize, bool, &crate::event::Part)]| Lane {
         id: parts[0].2.lane,
         attrs: parts.iter().map(|part| part.2.attr).collect(),
         events: parts.iter().map(|part| part.0).collect(),
@@ -76,7 +93,7 @@ impl Groups {
                     // Threads inherit, and forked children do not.
                     attr.set_inherit_thread(1);
                 }
-                Target::MappedCaller => crate::user::ask_for_access(&mut attr),
+                Target::MappedCaller => ask_for_access(&mut attr),
                 Target::Caller => (),
             }
             group.push(kernel.open(attr, thread, group.first().copied().unwrap_or(-1))?);

@@ -3,6 +3,7 @@
 //! `names` and `sysfs` turn a name into attributes, `probe` finds what opens and what fits together, and
 //! `reader` sums each thread's `group`. All system calls go through `kernel`, which tests replace.
 
+mod event;
 mod group;
 mod kernel;
 #[cfg(not(test))]
@@ -15,10 +16,11 @@ mod sysfs;
 mod tests;
 mod user;
 
+use event::Event;
+use group::PassPlan;
 use kernel::Kernel;
-use names::Event;
 use opmeter_sdk::{Collector, Metric, Result, Scope, Setting, Setup, bail};
-use reader::{PassPlan, PerfReader, Shared};
+use reader::{PerfReader, Shared};
 use std::sync::Arc;
 
 /// The first that opens is a default: with no PMU, the kernel's own events are the most useful.

@@ -1,33 +1,9 @@
 //! From an event's name to the kernel's attributes.
 
+use crate::event::{Event, Part, attr, number};
 use crate::sysfs::Pmus;
 use perf_event::events::{CacheOp, CacheResult, Hardware, Software, WhichCache};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
-
-/// An event on one PMU. Events of one lane can share a group.
-#[derive(Clone, Copy)]
-pub struct Part {
-    /// 0, except on a hybrid CPU, where each core type's PMU is a lane.
-    pub lane: u32,
-    pub attr: perf_event_attr,
-}
-
-#[derive(Clone, Default)]
-pub struct Event {
-    pub name: String,
-    pub description: String,
-    pub unit: String,
-    pub scale: f64,
-    /// Their counts are added.
-    pub parts: Vec<Part>,
-    pub uses_pmu: bool,
-    /// Whether it should have counted whenever its thread ran, so that a shortfall can be scaled up.
-    pub is_scaled: bool,
-    /// The name says which side to count.
-    pub has_side: bool,
-    pub lost_kernel_side: bool,
-    pub unavailable: Option<String>,
-}
 
 /// Each event's aliases, and what it counts.
 const HARDWARE: [(Hardware, &str, &str); 10] = [
@@ -109,10 +85,6 @@ pub fn all() -> Vec<String> {
     generic().into_iter().map(|(alias, ..)| alias).collect()
 }
 
-pub fn attr(kind: u32, config: u64) -> perf_event_attr {
-    perf_event_attr { type_: kind, size: size_of::<perf_event_attr>() as u32, config, ..perf_event_attr::default() }
-}
-
 impl Event {
     pub fn new(name: &str, description: &str) -> Self {
         Self { name: name.into(), description: description.into(), unit: "count".into(), scale: 1.0, ..Self::default() }
@@ -156,14 +128,6 @@ impl Event {
             part.attr.set_exclude_hv(1);
         }
     }
-}
-
-pub fn number(text: &str) -> Result<u64, String> {
-    let lower = text.trim().to_ascii_lowercase();
-    lower
-        .strip_prefix("0x")
-        .map_or_else(|| lower.parse(), |hex| u64::from_str_radix(hex, 16))
-        .map_err(|_| format!("`{text}` is not a number"))
 }
 
 /// `None` for a name that is not one of perf's; an error for one that is, but is malformed.

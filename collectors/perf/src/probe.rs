@@ -1,8 +1,8 @@
 //! Trial runs: what opens, what really counts, and what fits together.
 
+use crate::event::Event;
 use crate::group::{Groups, HEAD, Target, lanes};
 use crate::kernel::Kernel;
-use crate::names::Event;
 use perf_event::events::{Hardware, Software};
 use perf_event_open_sys::bindings::PERF_TYPE_HARDWARE;
 use std::io;

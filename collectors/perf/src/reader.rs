@@ -1,19 +1,11 @@
 //! The hooks: summing the groups of the threads that work.
 
-use crate::group::{Groups, HEAD, Lane, Target};
+use crate::group::{Groups, HEAD, Lane, PassPlan, Target};
 use crate::kernel::{self, Kernel};
 use crate::user::Pages;
 use opmeter_sdk::{Call, Notes, Reader, Result, Slot, anyhow};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
-
-pub struct PassPlan {
-    pub lanes: Vec<Lane>,
-    /// Each event's slot.
-    pub slots: Vec<usize>,
-    /// The slots of the times enabled and running. Software events always run, and need none.
-    pub coverage: Option<(usize, usize)>,
-}
 
 pub struct Shared {
     kernel: Arc<Kernel>,

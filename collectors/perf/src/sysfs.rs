@@ -1,6 +1,6 @@
 //! The PMUs that the kernel describes in sysfs, and their events.
 
-use crate::names::{Event, Part, attr, number};
+use crate::event::{Event, Part, attr, number};
 use std::path::{Path, PathBuf};
 
 pub struct Pmus {

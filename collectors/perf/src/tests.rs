@@ -150,7 +150,7 @@ fn names_give_the_attributes_of_the_kernels_header() {
 }
 
 #[test]
-fn case_05_a_group_that_never_runs_is_split_and_a_ratios_inputs_stay_together() {
+fn a_group_that_never_runs_is_split_and_a_ratios_inputs_stay_together() {
     let fake = || Fake { counters: 2, ..Fake::default() };
     let metrics =
         declared(fake(), &[("branches", 0), ("cycles", 1), ("cache-misses", 0), ("instructions", 1), ("r11", 0)]);
@@ -160,7 +160,7 @@ fn case_05_a_group_that_never_runs_is_split_and_a_ratios_inputs_stay_together() 
 }
 
 #[test]
-fn case_06_the_core_types_of_a_hybrid_cpu_are_added_and_not_scaled() {
+fn the_core_types_of_a_hybrid_cpu_are_added_and_not_scaled() {
     let root =
         tree(&[("cpu_core/type", "4"), ("cpu_core/cpus", "0-3"), ("cpu_atom/type", "8"), ("cpu_atom/cpus", "4-7")]);
     let step = |config| [7, 600, 400][(config >> 34) as usize];
@@ -172,7 +172,7 @@ fn case_06_the_core_types_of_a_hybrid_cpu_are_added_and_not_scaled() {
 }
 
 #[test]
-fn case_07_each_refusal_names_its_gate_and_a_remedy() {
+fn each_refusal_names_its_gate_and_a_remedy() {
     for (errno, gate, remedy) in [
         (libc::EPERM, "seccomp", "--cap-add PERFMON"),
         (libc::EACCES, "perf_event_paranoid", "sysctl"),
@@ -188,7 +188,7 @@ fn case_07_each_refusal_names_its_gate_and_a_remedy() {
 }
 
 #[test]
-fn case_08_a_pmu_that_fails_the_self_test_is_unavailable() {
+fn a_pmu_that_fails_the_self_test_is_unavailable() {
     let metrics = declared(Fake { step: |_| 395, ..Fake::default() }, &[("instructions", 0)]);
     assert!(
         metrics["instructions"]

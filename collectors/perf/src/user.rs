@@ -1,20 +1,11 @@
 //! Reading the calling thread's hardware counters with no system call: `rdpmc` on x86-64, `mrs` on arm64.
 
-use crate::group::{HEAD, Lane};
+use crate::group::{HEAD, Lane, PassPlan};
 use crate::kernel::Kernel;
-use crate::reader::PassPlan;
 use opmeter_sdk::Slot;
-use perf_event_open_sys::bindings::{self as sys, perf_event_attr, perf_event_mmap_page};
+use perf_event_open_sys::bindings::perf_event_mmap_page;
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 use std::time::Instant;
-
-/// An arm64 kernel lets user space read only the events that ask for it.
-pub fn ask_for_access(attr: &mut perf_event_attr) {
-    if cfg!(target_arch = "aarch64") && !matches!(attr.type_, sys::PERF_TYPE_SOFTWARE | sys::PERF_TYPE_BREAKPOINT) {
-        // SAFETY: each member of the union is a plain integer.
-        unsafe { attr.__bindgen_anon_3.config1 |= 2 };
-    }
-}
 
 /// Beyond this index, arm64 has counters that `register` cannot read.
 const MOST_COUNTERS: u32 = if cfg!(target_arch = "aarch64") { 32 } else { u32::MAX };

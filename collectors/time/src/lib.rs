@@ -1,8 +1,10 @@
 //! The `duration` metric, in nanoseconds of the monotonic clock.
 
+mod system;
 mod tsc;
 
 use opmeter_sdk::{Call, Collector, Cost, Metric, Reader, Result, Setting, Setup, Slot, bail};
+use system::monotonic;
 use tsc::Tsc;
 
 /// The `time` collector.
@@ -62,13 +64,6 @@ impl Time {
             _ => (),
         }
     }
-}
-
-fn monotonic() -> u64 {
-    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `now` is writable, and this clock always exists.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
 #[cfg(test)]

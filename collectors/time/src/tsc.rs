@@ -3,7 +3,7 @@
 //! The clock crates read the counter with no fence, so that the CPU can move the read into the work
 //! being timed, and some calibrate for 200 ms at start-up.
 
-use crate::monotonic;
+use crate::system::monotonic;
 use std::sync::LazyLock;
 
 #[derive(Clone, Copy)]
