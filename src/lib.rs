@@ -28,6 +28,9 @@
 //! # Ok::<(), opmeter::Error>(())
 //! ```
 //!
+//! A program with several models begins runs with [`Profiler::begin_run_of`], and one with several kinds of work
+//! marks them with [`phase`].
+//!
 //! The `opmeter-tract` crate does that for a tract plan, and [`sdk`] is for writing collectors.
 
 #![forbid(unsafe_code)]
@@ -35,6 +38,7 @@
 mod bundled;
 
 pub use opmeter_core::{Config, Error, ErrorKind, FunctionOptions, Profiler, Report, Result, Run, Site, report};
+pub use opmeter_core::{PhaseGuard, phase};
 pub use opmeter_report::{Change, Diff, DiffOptions, Format, GroupBy, ReportExt, Verdict, View};
 pub use opmeter_sdk as sdk;
 

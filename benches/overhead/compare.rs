@@ -20,9 +20,7 @@ pub fn interleave(rounds: usize, steps: usize, sides: &mut [&mut dyn FnMut()]) -
 }
 
 pub fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut values: Vec<_> = values.collect();
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+    opmeter_core::median(values).unwrap()
 }
 
 impl Rounds {

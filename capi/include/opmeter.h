@@ -68,13 +68,21 @@ const struct OpmeterSiteHandle *opmeter_site(const struct OpmeterProfiler *profi
 // Adds an entry to the report's configuration, such as `executor`.
 int32_t opmeter_describe(const struct OpmeterProfiler *profiler, const char *key, const char *value);
 
+// Puts the runs that this thread begins from now on, under any profiler, into the phase with this name, such as
+// `decode`. Null ends the phase. Each model's phases get their own warm-up, passes, rows and totals.
+int32_t opmeter_set_phase(const char *name);
+
 // Begins a run on this thread: one execution of the model. Inside another run, it is part of that one.
 int32_t opmeter_begin_run(const struct OpmeterProfiler *profiler);
+
+// Begins a run of the model with this name, for a program that has several. Each gets its own rows and totals.
+int32_t opmeter_begin_run_of(const struct OpmeterProfiler *profiler,
+                             const char *model);
 
 // Ends this thread's run, and makes its calls count. Calls that are still open are cancelled.
 int32_t opmeter_end_run(const struct OpmeterProfiler *profiler);
 
-// Ends a run that failed. None of it counts.
+// Ends a run that failed. None of its calls count, and the report has it among the failed runs.
 int32_t opmeter_cancel_run(const struct OpmeterProfiler *profiler);
 
 // Starts a call. With tensors, which are its inputs, their shapes choose the row. `tensors` may be null.

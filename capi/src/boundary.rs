@@ -1,10 +1,10 @@
 //! Where errors and panics become a status, and pointers become references.
 
 use opmeter_core::{Config, Error, ErrorKind, Result};
-use opmeter_sdk::host::{c_text, panic_text, text};
+use opmeter_job::{Destinations, Job};
+use opmeter_sdk::host::{c_text, catch_panic, text};
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 thread_local!(static LAST_ERROR: RefCell<CString> = RefCell::default());
 
@@ -16,16 +16,14 @@ pub fn last_error() -> *const c_char {
 #[inline(always)]
 pub fn guard<T>(work: impl FnOnce() -> Result<T>) -> Option<T> {
     #[cold]
-    fn keep(why: std::thread::Result<Error>) {
-        let why = why
-            .map_or_else(|panic| format!("an internal check failed: {}", panic_text(&*panic)), |why| why.to_string());
+    fn keep(why: &dyn std::fmt::Display) {
         // A thread that is exiting will not ask.
-        let _ = LAST_ERROR.try_with(|last| last.replace(c_text(&why)));
+        let _ = LAST_ERROR.try_with(|last| last.replace(c_text(&why.to_string())));
     }
-    match catch_unwind(AssertUnwindSafe(work)) {
+    match catch_panic(work) {
         Ok(Ok(value)) => return Some(value),
-        Ok(Err(why)) => keep(Ok(why)),
-        Err(panic) => keep(Err(panic)),
+        Ok(Err(why)) => keep(&why),
+        Err(panic) => keep(&format_args!("an internal check failed: {panic}")),
     }
     None
 }
@@ -46,8 +44,13 @@ pub fn owned_text(work: impl FnOnce() -> Result<String>) -> *mut c_char {
 
 /// `pointer` is null, or came from `boxed` and is not used again.
 pub unsafe fn free<T>(pointer: *mut T) {
-    // SAFETY: the caller's promise.
-    guard(|| Ok((!pointer.is_null()).then(|| drop(unsafe { Box::from_raw(pointer) }))));
+    if !pointer.is_null() {
+        guard(|| {
+            // SAFETY: the pointer came from `boxed`, and the caller does not use it again.
+            drop(unsafe { Box::from_raw(pointer) });
+            Ok(())
+        });
+    }
 }
 
 #[inline(always)]
@@ -55,12 +58,10 @@ pub fn required<T>(value: Option<T>, name: &str) -> Result<T> {
     value.ok_or_else(|| Error::new(ErrorKind::Config, format!("`{name}` is null")))
 }
 
-/// `toml` is null or C text.
-pub unsafe fn config(toml: *const c_char) -> Result<Config> {
-    // SAFETY: the caller's promise.
-    let mut config = Config::from_toml(&unsafe { text(toml) })?.resolve()?;
-    if let Some(path) = config.settings().output.clone() {
-        config.settings().keep_calls.get_or_insert(facade::Format::of_path(&path)?.calls_to_keep());
-    }
-    Ok(config)
+/// The job that a config's text and the environment describe. `toml` is null or C text.
+///
+/// Its file is not checked here: the program may make the folder before it saves, or save elsewhere.
+pub unsafe fn job(toml: *const c_char) -> Result<Job> {
+    // SAFETY: the caller promises null or C text.
+    Job::resolve(Config::from_toml(&unsafe { text(toml) })?, Destinations::default())
 }

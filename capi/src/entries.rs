@@ -1,6 +1,5 @@
 //! What TVM and ONNX Runtime look for in the library.
 
-use facade::{Format, ReportExt, View};
 use opmeter_sdk::export::silence_panics;
 use opmeter_tvm::Any;
 use std::ffi::c_void;
@@ -10,7 +9,7 @@ use std::ffi::c_void;
 pub unsafe extern "C" fn __tvm_ffi_opmeter(_: *mut c_void, arguments: *const Any, count: i32, result: *mut Any) -> i32 {
     silence_panics();
     // SAFETY: TVM calls it in its own convention.
-    unsafe { opmeter_tvm::entry(arguments, count, result, |report| report.render(Format::Json, &View::new())) }
+    unsafe { opmeter_tvm::entry(arguments, count, result) }
 }
 
 /// The entry of a plugin execution provider.

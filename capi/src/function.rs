@@ -1,10 +1,11 @@
 //! Measuring a C function.
 
-use crate::boundary::{boxed, config, required};
+use crate::boundary::{boxed, job, required};
 use crate::host::OpmeterReport;
 use facade::FunctionOptions;
 use opmeter_sdk::host::{sized, text};
 use std::ffi::{c_char, c_void};
+use std::sync::Arc;
 
 /// How a function is called. Start from `OPMETER_FUNCTION_DEFAULTS`.
 #[repr(C)]
@@ -39,29 +40,37 @@ pub unsafe extern "C" fn opmeter_profile_function(
     function: Option<unsafe extern "C" fn(context: *mut c_void)>,
     context: *mut c_void,
 ) -> *mut OpmeterReport {
-    // SAFETY: the header's rules.
-    boxed(|| unsafe {
-        let (mut config, function) = (config(toml)?, required(function, "function")?);
+    boxed(|| {
+        // SAFETY: `toml` is null or C text.
+        let job = unsafe { job(toml) }?;
+        let function = required(function, "function")?;
         let (mut own, mut setup) = (FunctionOptions::new(), None);
         if !options.is_null() {
-            let it = required(sized(options, 80), "the size of `options`")?;
+            // SAFETY: the record starts with its true size.
+            let given = required(unsafe { sized(options, 80) }, "the size of `options`")?;
             own = own
-                .warmup(it.warmup)
-                .number(it.number)
-                .repeat(it.repeat)
-                .min_repeat_ms(it.min_repeat_ms)
-                .flush_cache(it.flush_cache != 0);
-            own = own.cooldown_ms(it.cooldown_ms).repeats_to_cooldown(it.repeats_to_cooldown);
-            own = if it.name.is_null() { own } else { own.name(&text(it.name)) };
-            setup = it.setup;
+                .warmup(given.warmup)
+                .number(given.number)
+                .repeat(given.repeat)
+                .min_repeat_ms(given.min_repeat_ms)
+                .cooldown_ms(given.cooldown_ms)
+                .repeats_to_cooldown(given.repeats_to_cooldown)
+                .flush_cache(given.flush_cache != 0);
+            if !given.name.is_null() {
+                // SAFETY: the name is C text.
+                own = own.name(&unsafe { text(given.name) });
+            }
+            setup = given.setup;
         }
-        let output = config.settings().output.clone();
-        let report = facade::profile_function_with_setup(
-            config,
-            &own,
-            || setup.into_iter().for_each(|setup| setup(context)),
-            || function(context),
-        )?;
-        Ok(OpmeterReport { report, output })
+        let call_setup = || {
+            if let Some(setup) = setup {
+                // SAFETY: the caller's own function gets the caller's own context.
+                unsafe { setup(context) }
+            }
+        };
+        // SAFETY: the caller's own function gets the caller's own context.
+        let report =
+            facade::profile_function_with_setup(job.config(), &own, call_setup, || unsafe { function(context) })?;
+        Ok(OpmeterReport { report, job: Arc::new(job) })
     })
 }

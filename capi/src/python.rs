@@ -1,17 +1,18 @@
 //! The Python package's one way in: a request in JSON, and an answer in JSON. The two ship together,
 //! so this is no public interface, and it is not in `opmeter.h`.
 
-use crate::boundary::owned_text;
+use crate::boundary::{owned_text, required};
 use facade::{Config, DiffOptions, Error, ErrorKind, Format, FunctionOptions, Report, ReportExt, Result, View};
-use opmeter_core::{Settings, Subject, lock};
-use opmeter_report::{check_writable, numbered, tvm::TvmReport, write_whole};
+use opmeter_core::executor::HOST_DEVICE;
+use opmeter_core::{Settings, Subject, split_metrics};
+use opmeter_job::{Control, Destinations, Job};
+use opmeter_ort::Attached;
+use opmeter_report::tvm::TvmReport;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
 use std::ffi::{OsString, c_char};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -19,6 +20,7 @@ enum Request {
     Version {},
     Resolve {
         settings: Settings,
+        file: Option<PathBuf>,
         outputs: Vec<PathBuf>,
     },
     /// Arguments are bytes, as the system has them.
@@ -49,9 +51,10 @@ enum Request {
         format: String,
         view: ViewRequest,
     },
-    Save {
+    Deliver {
         report: String,
-        path: PathBuf,
+        outputs: Vec<PathBuf>,
+        view: ViewRequest,
         number: usize,
     },
     Diff {
@@ -59,6 +62,7 @@ enum Request {
         new: String,
         metrics: Vec<String>,
         by: Option<String>,
+        phase: Option<String>,
         threshold: f64,
     },
     Tvm {
@@ -66,12 +70,20 @@ enum Request {
         table: Option<[bool; 3]>,
     },
     TvmLayout {},
-    OrtOpen {
+    OrtLayout {},
+    OrtCalibrationModel {},
+    OrtOffer {
         settings: Settings,
     },
-    Ort {
-        id: u64,
-        command: OrtCommand,
+    OrtControl {
+        number: u64,
+        control: Control,
+    },
+    OrtHasEvents {
+        number: u64,
+    },
+    OrtWithdraw {
+        number: u64,
     },
 }
 
@@ -79,6 +91,7 @@ enum Request {
 #[serde(default)]
 struct ViewRequest {
     by: Option<String>,
+    phase: Option<String>,
     filter: Vec<String>,
     exclude: Vec<String>,
     sort: Option<String>,
@@ -87,40 +100,41 @@ struct ViewRequest {
     width: Option<usize>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum OrtCommand {
-    Report,
-    Reset,
-    Drive,
-    RunsLeft,
-    BeginRun,
-    EndRun,
-    CancelRun,
-    HasEvents,
-    Close,
-    Describe(String, Value),
-    Overhead(String, f64, f64),
-}
-
-/// Sets up or calls a Python function, and returns nonzero when that raised.
+/// Takes a `Step` and a number of calls, and returns nonzero when Python raised.
 type Callback = unsafe extern "C" fn(i32, u64) -> i32;
 
-struct Python(Callback, bool);
+#[derive(Clone, Copy)]
+enum Step {
+    Call = 0,
+    SetUp = 1,
+}
 
-impl Subject for Python {
+/// A Python function with its set-up.
+struct PythonFunction {
+    callback: Callback,
+    has_raised: bool,
+}
+
+impl PythonFunction {
+    fn invoke(&mut self, step: Step, number: u64) {
+        if !self.has_raised {
+            // SAFETY: the package keeps the callback alive for the request.
+            self.has_raised = unsafe { (self.callback)(step as i32, number) } != 0;
+        }
+    }
+}
+
+impl Subject for PythonFunction {
     fn set_up(&mut self, number: u64) {
-        // SAFETY: the package keeps the callback alive for the request.
-        self.1 |= unsafe { self.0(1, number) } != 0;
+        self.invoke(Step::SetUp, number);
     }
 
     fn call(&mut self, number: u64) {
-        // SAFETY: as above.
-        self.1 = self.1 || unsafe { self.0(0, number) } != 0;
+        self.invoke(Step::Call, number);
     }
 
     fn has_failed(&self) -> bool {
-        self.1
+        self.has_raised
     }
 }
 
@@ -158,21 +172,17 @@ fn words(bytes: Vec<Vec<u8>>) -> Vec<OsString> {
 fn answer(request: Request, callback: Option<Callback>) -> Result<Value> {
     Ok(match request {
         Request::Version {} => env!("CARGO_PKG_VERSION").into(),
-        Request::Resolve { settings, outputs } => resolve(settings, outputs)?,
+        Request::Resolve { settings, file, outputs } => resolve(settings, file, outputs)?,
         Request::Main { arguments, itself } => opmeter_cli::main(words(arguments), &words(itself)).into(),
         Request::Simulate { settings, command } => opmeter_cli::simulate(&settings, &words(command))
             .map_err(|why| Error::new(ErrorKind::Config, format!("{why:#}")))?
             .into(),
         Request::IsSimulated {} => opmeter_cli::is_simulated().into(),
-        Request::Check { settings } => facade::Profiler::new(Config::of(settings)).map(|_| Value::Null)?,
+        Request::Check { settings } => facade::Profiler::new(Config::resolved(settings)).map(|_| Value::Null)?,
         Request::Function { settings, options } => {
-            let mut function = Python(crate::boundary::required(callback, "callback")?, false);
-            stored(&opmeter_core::profile_subject(
-                Config::of(settings),
-                &FunctionOptions::from_json(options)?,
-                "cpu0",
-                &mut function,
-            )?)?
+            let mut function = PythonFunction { callback: required(callback, "callback")?, has_raised: false };
+            let options = FunctionOptions::from_json(options)?;
+            stored(&opmeter_core::profile_subject(Config::resolved(settings), &options, HOST_DEVICE, &mut function)?)?
         }
         Request::Load { path } => stored(&Report::load(path)?)?,
         Request::Merge { reports } => {
@@ -181,17 +191,19 @@ fn answer(request: Request, callback: Option<Callback>) -> Result<Value> {
         Request::Render { report, format, view } => {
             Report::from_json(&report)?.render(format.parse()?, &view.build()?)?.into()
         }
-        Request::Save { report, path, number } => {
-            let path = numbered(&path, number);
-            write_whole(
-                &path,
-                &Report::from_json(&report)?.render(Format::of_path(&path)?, &View::new().all_rows(true))?,
-            )?;
-            path.to_string_lossy().into()
+        Request::Deliver { report, outputs, view, number } => {
+            let job = Job::to_deliver(Destinations { files: outputs, format: None })?;
+            let delivery = job.deliver(&Report::from_json(&report)?, &view.build()?, number);
+            json!({"saved": delivery.saved, "errors": Vec::from_iter(delivery.errors.iter().map(Error::to_string))})
         }
-        Request::Diff { old, new, metrics, by, threshold } => {
-            let options = DiffOptions::new().metrics(metrics).threshold(threshold);
-            let options = by.map(|by| by.parse()).transpose()?.into_iter().fold(options, DiffOptions::by);
+        Request::Diff { old, new, metrics, by, phase, threshold } => {
+            let mut options = DiffOptions::new().metrics(metrics).threshold(threshold);
+            if let Some(by) = by {
+                options = options.by(by.parse()?);
+            }
+            if let Some(phase) = phase {
+                options = options.phase(&phase);
+            }
             let diff = Report::from_json(&old)?.diff(&Report::from_json(&new)?, &options)?;
             json!({"text": diff.to_string(), "changes": diff.changes, "warnings": diff.warnings})
         }
@@ -201,59 +213,60 @@ fn answer(request: Request, callback: Option<Callback>) -> Result<Value> {
             table.map_or_else(|| report.csv(), |[sort, aggregate, sums]| report.table(sort, aggregate, sums)).into()
         }
         Request::TvmLayout {} => json!(opmeter_tvm::LAYOUT),
-        Request::OrtOpen { settings } => {
-            let (id, session) = opmeter_ort::offer(Config::of(settings))?;
-            lock(&ORT_SESSIONS).insert(id, session);
-            id.into()
+        Request::OrtLayout {} => json!(opmeter_ort::LAYOUT),
+        Request::OrtCalibrationModel {} => {
+            json!({"bytes": opmeter_ort::calibration_model(), "nodes": opmeter_ort::CALIBRATION_NODES})
         }
-        Request::Ort { id, command } => ort(id, command)?,
+        Request::OrtOffer { settings } => Attached::offer(Config::resolved(settings))?.into(),
+        Request::OrtControl { number, control } => {
+            opmeter_ort::count_refused_runs();
+            control.apply(&required(Attached::offered(number), "profiler")?.profiler)?
+        }
+        Request::OrtHasEvents { number } => required(Attached::offered(number), "profiler")?.has_events().into(),
+        Request::OrtWithdraw { number } => {
+            Attached::withdraw(number);
+            Value::Null
+        }
     })
 }
 
-/// Reads the environment and the file, and checks the outputs before any work.
-fn resolve(settings: Settings, mut outputs: Vec<PathBuf>) -> Result<Value> {
-    let lists = settings.metrics.clone();
-    let mut config =
-        lists.into_iter().fold(Config::of(Settings { metrics: None, ..settings }), Config::metrics).resolve()?;
-    let settings = config.settings();
-    outputs.extend(settings.output.clone().filter(|_| outputs.is_empty()));
-    let mut keep = 0;
-    for path in &outputs {
-        keep = keep.max(Format::of_path(path)?.calls_to_keep());
-        check_writable(path)?;
+/// The first stage of a job. Its files are checked now, before any work.
+fn resolve(mut settings: Settings, file: Option<PathBuf>, outputs: Vec<PathBuf>) -> Result<Value> {
+    if let Some(lists) = &mut settings.metrics {
+        *lists = lists.iter().flat_map(|list| split_metrics(list)).collect();
     }
-    settings.keep_calls.get_or_insert(keep);
-    serde_json::to_value(settings).map_err(|why| bad_argument(&why))
+    let mut config = Config::unresolved(settings);
+    if let Some(file) = file {
+        config = config.file(file);
+    }
+    let job = Job::resolve(config, Destinations { files: outputs, format: None })?;
+    job.check_files()?;
+    let [settings, outputs] = [serde_json::to_value(job.settings()), serde_json::to_value(job.paths())]
+        .map(|value| value.map_err(|why| bad_argument(&why)));
+    Ok(json!({"settings": settings?, "outputs": outputs?}))
 }
 
 impl ViewRequest {
     fn build(self) -> Result<View> {
         let mut view = View::new().subtract_overhead(self.subtract_overhead).all_rows(self.all_rows);
-        view = self.by.map(|by| by.parse()).transpose()?.into_iter().fold(view, View::by);
-        view = self.sort.iter().fold(view, |view, metric| view.sort(metric));
-        view = self.filter.iter().fold(view, |view, text| view.filter(text));
-        view = self.exclude.iter().fold(view, |view, text| view.exclude(text));
-        Ok(self.width.into_iter().fold(view, View::width))
+        if let Some(by) = self.by {
+            view = view.by(by.parse()?);
+        }
+        if let Some(phase) = self.phase {
+            view = view.phase(&phase);
+        }
+        if let Some(metric) = self.sort {
+            view = view.sort(&metric);
+        }
+        if let Some(columns) = self.width {
+            view = view.width(columns);
+        }
+        for text in self.filter {
+            view = view.filter(&text);
+        }
+        for text in self.exclude {
+            view = view.exclude(&text);
+        }
+        Ok(view)
     }
-}
-
-static ORT_SESSIONS: Mutex<BTreeMap<u64, Arc<opmeter_ort::Session>>> = Mutex::new(BTreeMap::new());
-
-fn ort(id: u64, command: OrtCommand) -> Result<Value> {
-    let session = crate::boundary::required(lock(&ORT_SESSIONS).get(&id).cloned(), "profiler")?;
-    let profiler = &session.profiler;
-    match command {
-        OrtCommand::Report => return stored(&profiler.report()),
-        OrtCommand::RunsLeft => return Ok(profiler.runs_left().into()),
-        OrtCommand::HasEvents => return Ok(session.has_events().into()),
-        OrtCommand::Reset => profiler.reset(),
-        OrtCommand::Drive => profiler.drive(),
-        OrtCommand::BeginRun => std::mem::forget(profiler.begin_run()),
-        OrtCommand::EndRun => profiler.end_run(true)?,
-        OrtCommand::CancelRun => profiler.end_run(false)?,
-        OrtCommand::Describe(key, value) => profiler.describe(&key, value),
-        OrtCommand::Overhead(metric, inside, outside) => profiler.set_executor_overhead(&metric, inside, outside),
-        OrtCommand::Close => drop(lock(&ORT_SESSIONS).remove(&id)),
-    }
-    Ok(Value::Null)
 }

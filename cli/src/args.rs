@@ -1,7 +1,8 @@
 //! The command line.
 
+use crate::flags::{Collectors, Output};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use opmeter::{Config, Format, GroupBy};
+use opmeter::GroupBy;
 use std::path::PathBuf;
 
 /// A per-operator profiler with pluggable metric collectors
@@ -28,55 +29,6 @@ pub enum Command {
     /// Write or check a collector
     #[command(subcommand)]
     Plugin(PluginCommand),
-}
-
-#[derive(Args)]
-pub struct Collectors {
-    /// A TOML config file [default: $OPMETER_CONFIG]
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Load a collector from this library [default: $OPMETER_PLUGIN_PATH]
-    #[arg(long, value_name = "LIB")]
-    plugin: Vec<PathBuf>,
-    /// Leave out the bundled collectors
-    #[arg(long)]
-    no_builtin: bool,
-}
-
-impl Collectors {
-    pub fn config(&self) -> Config {
-        let config = self.plugin.iter().fold(self.config.iter().fold(Config::new(), Config::file), Config::plugin);
-        if self.no_builtin { config.builtin(false) } else { config }
-    }
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Output")]
-pub struct Output {
-    /// What to print: table, json, csv, html, trace, tvm-json, tvm-csv or tvm-table [default: table]
-    #[arg(long)]
-    pub format: Option<Format>,
-    /// Also save to this file, in the format of its extension: .json .csv .html .trace.json .txt .tvm.json .tvm.csv .tvm.txt
-    #[arg(short, long, value_name = "FILE")]
-    pub output: Vec<PathBuf>,
-    /// Group rows by operator type or by name
-    #[arg(long, value_name = "op|name")]
-    pub by: Option<GroupBy>,
-    /// Keep only the rows whose name or operator holds this text
-    #[arg(long, value_name = "TEXT")]
-    pub filter: Vec<String>,
-    /// Leave out the rows whose name or operator holds this text
-    #[arg(long, value_name = "TEXT")]
-    pub exclude: Vec<String>,
-    /// Sort by this metric
-    #[arg(long, value_name = "METRIC")]
-    pub sort: Option<String>,
-    /// Take the calibrated cost of the hooks out of each value
-    #[arg(long)]
-    pub subtract_overhead: bool,
-    /// Show every row
-    #[arg(long)]
-    pub all: bool,
 }
 
 #[derive(Args)]
@@ -111,9 +63,12 @@ pub struct Diff {
     /// Exit with 1 when a row or the total really grew by more than this
     #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
     pub fail_above: Option<f64>,
-    /// Group rows by operator type or by name
-    #[arg(long, value_name = "op|name")]
+    /// Group rows by operator type, name, phase or model
+    #[arg(long, value_name = "op|name|phase|model")]
     pub by: Option<GroupBy>,
+    /// Keep only the runs of this phase, model or MODEL/PHASE
+    #[arg(long, value_name = "NAME")]
+    pub phase: Option<String>,
     /// Show every row
     #[arg(long)]
     pub all: bool,

@@ -5,28 +5,26 @@ use crate::simulate::INSTALL_VALGRIND;
 use anyhow::Result;
 use opmeter::{Config, Profiler};
 use opmeter_core::Settings;
+use procfs::process::{LimitValue, Process};
 
 /// What works, or what blocks it and the remedy.
 type Finding = Result<String, String>;
 
 /// Whether a metric can be counted, whatever the environment asks for.
 fn try_metric(name: &str) -> Finding {
-    let config = Config::of(Settings { resolved: true, ..Settings::default() }).metrics([name]);
+    let config = Config::resolved(Settings::default()).metrics([name]);
     let report = Profiler::new(config).map_err(|why| why.to_string())?.report();
     let name = name.split('@').next().unwrap_or(name);
     report.metric(name).and_then(|metric| metric.reason.clone()).map_or(Ok(format!("`{name}` counts")), Err)
 }
 
-fn field(path: &str, key: &str) -> Option<u64> {
-    std::fs::read_to_string(path).ok()?.split_once(key)?.1.split_whitespace().next()?.parse().ok()
-}
-
 fn descriptors() -> Finding {
-    match field("/proc/self/limits", "Max open files") {
-        Some(limit @ ..1024) => {
+    match Process::myself().and_then(|process| process.limits()).map(|limits| limits.max_open_files.soft_limit) {
+        Ok(LimitValue::Value(limit @ ..1024)) => {
             Err(format!("the limit is {limit}, and each event takes one for each thread; run `ulimit -n 4096`"))
         }
-        limit => Ok(format!("the limit is {}", limit.map_or("not set".into(), |limit| limit.to_string()))),
+        Ok(LimitValue::Value(limit)) => Ok(format!("the limit is {limit}")),
+        Ok(LimitValue::Unlimited) | Err(_) => Ok("the limit is not set".into()),
     }
 }
 
@@ -39,7 +37,8 @@ fn valgrind() -> Finding {
 
 pub fn doctor() -> Result<u8> {
     let paranoid = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or("unknown".into());
-    let seccomp = if field("/proc/self/status", "Seccomp:") > Some(0) {
+    let status = Process::myself().and_then(|process| process.status());
+    let seccomp = if status.is_ok_and(|status| status.seccomp > Some(0)) {
         "a seccomp filter is on"
     } else {
         "there is no seccomp filter"

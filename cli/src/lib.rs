@@ -2,6 +2,7 @@
 
 mod args;
 mod doctor;
+mod flags;
 mod list;
 mod output;
 mod plugin;
@@ -39,12 +40,10 @@ pub fn main(arguments: Vec<OsString>, itself: &[OsString]) -> u8 {
         Command::Plugin(PluginCommand::Check { lib, timeout, only: None }) => plugin::check(&lib, timeout, itself),
         Command::Plugin(PluginCommand::Check { lib, only: Some(check), .. }) => plugin::check_one(&lib, &check),
     };
-    let why = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)) {
+    let why = match opmeter_sdk::host::catch_panic(work) {
         Ok(Ok(status)) => return status,
         Ok(Err(error)) => format!("{error:#}"),
-        Err(panic) => {
-            format!("an internal check failed, in opmeter or the executor: {}", opmeter_sdk::host::panic_text(&*panic))
-        }
+        Err(panic) => format!("an internal check failed, in opmeter or the executor: {panic}"),
     };
     output::tell("error", &why);
     1

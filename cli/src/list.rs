@@ -58,7 +58,9 @@ fn describe(text: &mut String, collector: &Catalog, pattern: &str, show_all: boo
         if shown < alike.len() {
             writeln!(text, "  no   and {} more, which --all shows", alike.len() - shown)?;
         }
-        reason.iter().try_for_each(|reason| writeln!(text, "       ^ {reason}"))?;
+        if let Some(reason) = reason {
+            writeln!(text, "       ^ {reason}")?;
+        }
     }
     Ok(())
 }

@@ -1,38 +1,54 @@
 //! `opmeter report` and `opmeter diff`.
 
 use crate::args;
-use crate::output::{Destinations, print, tell};
+use crate::output::{deliver, print, tell};
 use anyhow::Result;
 use opmeter::{DiffOptions, Format, Report, ReportExt};
-use opmeter_report::Document;
+use opmeter_job::Job;
+use opmeter_report::{Document, NamedReport, merge};
 
 pub fn report(args: args::Report) -> Result<u8> {
-    let destinations = Destinations::new(&args.output, None)?;
-    let mut documents = args.files.iter().map(|path| Document::load(path)).collect::<Result<Vec<_>, _>>()?;
-    match documents.pop() {
-        // Left in TVM's terms, it keeps what ours has no place for, such as a total for each device.
-        Some(Document::Tvm(tvm)) if documents.is_empty() && destinations.view.is_plain() => {
-            destinations.write(&tvm.to_report(), |format| match format {
-                Format::TvmJson => Some(tvm.json()),
-                Format::TvmCsv => Some(tvm.csv()),
-                Format::TvmTable => Some(tvm.table(true, true, true)),
-                _ => None,
-            })
-        }
-        last => {
-            let reports: Vec<_> = documents.into_iter().chain(last).map(Document::into_report).collect();
-            let names = args.files.iter().map(|path| path.display().to_string());
-            destinations.write(&opmeter_report::merge(names.zip(&reports).collect())?, |_| None)
-        }
-    }?;
+    let job = Job::to_deliver(args.output.destinations())?;
+    job.check_files()?;
+    let documents = args.files.iter().map(|path| Document::load(path)).collect::<Result<Vec<_>, _>>()?;
+    // Left in TVM's terms, a report keeps what ours has no place for, such as a total for each device.
+    if let [Document::Tvm(tvm)] = &documents[..]
+        && args.output.view().is_plain()
+    {
+        let report = tvm.to_report();
+        deliver(&job, &args.output, &report, |format, view| match format {
+            Format::TvmJson => Ok(tvm.json()),
+            Format::TvmCsv => Ok(tvm.csv()),
+            Format::TvmTable => Ok(tvm.table(true, true, true)),
+            _ => report.render(format, view),
+        })?;
+        return Ok(0);
+    }
+    let reports: Vec<_> = documents.into_iter().map(Document::into_report).collect();
+    let mut named = Vec::new();
+    for (path, report) in args.files.iter().zip(&reports) {
+        named.push(NamedReport { name: path.display().to_string(), report });
+    }
+    let merged = merge(&named)?;
+    deliver(&job, &args.output, &merged, |format, view| merged.render(format, view))?;
     Ok(0)
 }
 
 pub fn diff(args: args::Diff) -> Result<u8> {
-    let options = args.by.into_iter().fold(DiffOptions::new().metrics(&args.metrics), DiffOptions::by);
-    let diff = Report::load(&args.old)?
-        .diff(&Report::load(&args.new)?, &args.fail_above.into_iter().fold(options, DiffOptions::threshold))?;
+    let mut options = DiffOptions::new().metrics(&args.metrics);
+    if let Some(by) = args.by {
+        options = options.by(by);
+    }
+    if let Some(phase) = &args.phase {
+        options = options.phase(phase);
+    }
+    if let Some(percent) = args.fail_above {
+        options = options.threshold(percent);
+    }
+    let diff = Report::load(&args.old)?.diff(&Report::load(&args.new)?, &options)?;
     print(&if args.all { format!("{diff:#}") } else { diff.to_string() })?;
-    diff.warnings.iter().for_each(|warning| tell("warning", warning));
+    for warning in &diff.warnings {
+        tell("warning", warning);
+    }
     Ok(u8::from(args.fail_above.is_some() && diff.regressions().next().is_some()))
 }

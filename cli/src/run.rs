@@ -1,11 +1,14 @@
 //! `opmeter run`.
 
-use crate::args::{Collectors, Output};
-use crate::output::Destinations;
+use crate::flags::{Collectors, Output};
+use crate::output::deliver;
+use crate::simulate::simulate;
 use anyhow::{Context, Result};
 use clap::{Args, value_parser};
 use indicatif::{ProgressBar, ProgressStyle};
-use opmeter::{Config, FunctionOptions, Report};
+use opmeter::report::Phase;
+use opmeter::{Config, FunctionOptions, Profiler, Report, ReportExt};
+use opmeter_job::{Job, check_files_were_written};
 use opmeter_tract::{Profiled, onnx};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -85,55 +88,79 @@ fn pair<T: std::str::FromStr<Err: std::fmt::Display>>(text: &str) -> Result<(Str
 }
 
 impl Run {
-    fn config(&self) -> opmeter::Result<Config> {
+    fn config(&self) -> Config {
         let mut config = self.collectors.config();
-        config = if self.metrics.is_empty() { config } else { config.metrics(&self.metrics) };
-        config = self.dump_tensors.iter().fold(config, |config, folder| config.option("tensors", "dump", folder));
+        if !self.metrics.is_empty() {
+            config = config.metrics(&self.metrics);
+        }
+        if let Some(folder) = &self.dump_tensors {
+            config = config.option("tensors", "dump", folder);
+        }
         let settings = config.settings();
-        (settings.warmup, settings.runs, settings.keep_calls) = (self.warmup, self.runs, self.keep_calls);
+        settings.warmup = self.warmup;
+        settings.runs = self.runs;
+        settings.keep_calls = self.keep_calls;
         settings.strict = self.strict.then_some(true);
-        config.resolve()
+        config
+    }
+
+    fn model_name(&self) -> String {
+        self.model.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// Tries the metrics and the view on a report with no rows, so that a mistake shows before a long load and run.
+    fn check(&self, job: &Job) -> Result<()> {
+        let mut only_phase = Phase::default();
+        only_phase.model = self.model_name();
+        let mut empty = Profiler::new(job.config())?.report();
+        empty.phases.push(only_phase);
+        self.output.view().apply(&empty)?;
+        Ok(())
     }
 }
 
 /// `again` is this same command line, to run under the simulator.
 pub fn run(run: Run, again: &[OsString]) -> Result<u8> {
-    let mut config = run.config()?;
-    let destinations = Destinations::new(&run.output, config.settings().output.clone())?;
+    let job = Job::resolve(run.config(), run.output.destinations())?;
+    job.check_files()?;
     if run.simulate && !opmeter_sim::is_simulated() {
-        return crate::simulate(config.settings(), again);
+        return simulate(job.settings(), again);
     }
-    let formats = destinations.files.iter().map(|file| file.1).chain([destinations.printed]);
-    config.settings().keep_calls.get_or_insert(formats.map(|format| format.calls_to_keep()).max().unwrap_or(0));
-
-    // What is wrong with the metrics or the view shows now, and not after a long load and run.
-    destinations.view.apply(&opmeter::Profiler::new(config.clone())?.report())?;
+    run.check(&job)?;
 
     onnx::set_threads(run.threads.into());
     let dims: Vec<_> = run.dim.iter().map(|(name, size)| (name.clone(), size.get())).collect();
     let model = onnx::load(&run.model, &dims, &run.input)?;
-    let mut report =
-        if run.isolation.isolate { isolate(&model, config, &run.isolation) } else { profile(&model, config) }?;
-
-    let sizes = |names: &mut dyn Iterator<Item = &String>| {
-        names.map(|name| format!("{name}={}", model.dims[name])).collect::<Vec<_>>().join(" ")
+    let (mut report, files_written) = if run.isolation.isolate {
+        (isolate(&model, job.config(), &run.isolation)?, Ok(()))
+    } else {
+        let profiled = Profiled::named(&model.plan, job.config(), &run.model_name())?;
+        drive(&model, &profiled)?;
+        (profiled.profiler().report(), check_files_were_written(profiled.profiler()))
     };
-    report.configuration.insert("model".into(), run.model.file_name().unwrap_or_default().to_string_lossy().into());
-    report
-        .configuration
-        .extend((!model.dims.is_empty()).then(|| ("dims".into(), sizes(&mut model.dims.keys()).into())));
-    report.configuration.sort_keys();
-    if !model.defaulted.is_empty() {
-        report.notes.push(format!(
-            "symbolic dimensions got their defaults, {}; set them with --dim",
-            sizes(&mut model.defaulted.iter())
-        ));
-    }
-    destinations.write(&report, |_| None).map(|()| 0)
+
+    describe_model(&model, run.model_name(), &mut report);
+    deliver(&job, &run.output, &report, |format, view| report.render(format, view))?;
+    files_written?;
+    Ok(0)
 }
 
-fn profile(model: &onnx::Model, config: Config) -> Result<Report> {
-    let profiled = Profiled::new(&model.plan, config)?;
+fn describe_model(model: &onnx::Model, name: String, report: &mut Report) {
+    let with_size = |name: &String| format!("{name}={}", model.dims[name]);
+    report.configuration.insert_sorted("model".into(), name.into());
+    if !model.dims.is_empty() {
+        report
+            .configuration
+            .insert_sorted("dims".into(), Vec::from_iter(model.dims.keys().map(with_size)).join(" ").into());
+    }
+    if !model.defaulted.is_empty() {
+        let sizes = Vec::from_iter(model.defaulted.iter().map(with_size)).join(" ");
+        report.notes.push(format!("symbolic dimensions got their defaults, {sizes}; set them with --dim"));
+    }
+}
+
+/// Makes the warm-up and the runs of each pass.
+fn drive(model: &onnx::Model, profiled: &Profiled) -> Result<()> {
     let (profiler, mut state) = (profiled.profiler(), model.plan.spawn()?);
     profiler.drive();
     // The bar is drawn between runs, by this thread, so that it is in no figure.
@@ -146,8 +173,10 @@ fn profile(model: &onnx::Model, config: Config) -> Result<Report> {
             bar.set_position(all.saturating_sub(profiler.runs_left()));
         }
     }
-    bar.iter().for_each(ProgressBar::finish_and_clear);
-    Ok(profiler.report())
+    if let Some(bar) = bar {
+        bar.finish_and_clear();
+    }
+    Ok(())
 }
 
 fn isolate(model: &onnx::Model, mut config: Config, flags: &Isolation) -> Result<Report> {

@@ -1,11 +1,11 @@
 //! Every metric that could be asked for, and whether this machine can count it.
 
-use crate::config::Settings;
+use crate::config::{Config, Settings};
 use crate::derived::{Expression, Formula};
+use crate::describe::{describe, describe_derived};
+use crate::error::Result;
 use crate::loader::{Loaded, load_all};
-use crate::plan::{describe, describe_derived};
 use crate::report::Metric;
-use crate::{Config, Result};
 use opmeter_sdk::abi::{OPMETER_METRIC_HELPER, OPMETER_REQUEST_LIST};
 
 /// What one collector offers.
@@ -22,8 +22,8 @@ pub struct Catalog {
 
 /// Asks each collector for everything that it knows.
 pub fn catalog(config: Config) -> Result<Vec<Catalog>> {
-    let settings = config.resolve()?.0;
-    of(&settings, &load_all(&settings)?)
+    let config = config.resolve()?;
+    of(&config.settings, &load_all(&config)?)
 }
 
 pub fn of(settings: &Settings, loaded: &[Loaded]) -> Result<Vec<Catalog>> {
@@ -38,8 +38,11 @@ pub fn of(settings: &Settings, loaded: &[Loaded]) -> Result<Vec<Catalog>> {
     }
     let mut built_in: Vec<_> = inventory::iter::<Formula>().map(|it| (it.name, it.unit, it.expression)).collect();
     built_in.sort_unstable();
-    let own =
-        settings.derived.iter().chain(&settings.dormant).map(|(name, text)| (name.as_str(), "ratio", text.as_str()));
+    let own = settings
+        .derived
+        .iter()
+        .chain(&settings.derived_on_request)
+        .map(|(name, text)| (name.as_str(), "ratio", text.as_str()));
     let mut metrics = Vec::<(Metric, String)>::new();
     for (name, unit, text) in built_in.into_iter().chain(own) {
         let known = all.iter().flat_map(|collector| &collector.metrics).chain(&metrics).map(|(metric, _)| metric);

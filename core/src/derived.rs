@@ -1,9 +1,11 @@
 //! Metrics that are computed from others.
 
-use crate::report::{Report, Status, Total, Value};
-use crate::{Result, fail};
+use crate::error::Result;
+use crate::fail;
+use crate::report::{Metric, Report, Row, Status, Total, Value};
 use exmex::{Express, FlatEx};
 use indexmap::IndexMap;
+use opmeter_sdk::host::catch_panic;
 
 const MAX_DEPTH: usize = 64;
 const MAX_LENGTH: usize = 2048;
@@ -44,7 +46,7 @@ impl Expression {
         {
             fail!(Config, "derived metric `{name}` must be ASCII, with each metric between `{{` and `}}`");
         }
-        match std::panic::catch_unwind(|| exmex::parse::<f64>(text)) {
+        match catch_panic(|| exmex::parse::<f64>(text)) {
             Ok(Ok(parsed)) if !parsed.var_names().is_empty() => Ok(Self(parsed)),
             Ok(Ok(_)) => {
                 fail!(Config, "derived metric `{name}` uses no metric; write one in braces, as in `{{cycles}}`")
@@ -59,13 +61,20 @@ impl Expression {
         self.0.var_names().iter().map(|name| name.trim())
     }
 
-    fn evaluate(&self, inputs: impl Iterator<Item = Option<(f64, Status)>>) -> (Option<f64>, Status) {
-        let compute = || {
-            let (numbers, statuses): (Vec<_>, Vec<_>) = inputs.collect::<Option<_>>()?;
-            Some((self.0.eval(&numbers).ok().filter(|value| value.is_finite())?, statuses.into_iter().max()?))
-        };
-        compute().map_or((None, Status::Missing), |(value, status)| (Some(value), status))
+    /// The result from one figure for each input. It is missing when an input is, or when it is not finite.
+    fn evaluate(&self, inputs: impl Iterator<Item = Option<Figure>>) -> Option<Figure> {
+        let inputs = inputs.collect::<Option<Vec<_>>>()?;
+        let numbers: Vec<_> = inputs.iter().map(|input| input.number).collect();
+        let number = self.0.eval(&numbers).ok().filter(|number| number.is_finite())?;
+        Some(Figure { number, status: inputs.iter().map(|input| input.status).max()? })
     }
+}
+
+/// An input or the result of an expression.
+#[derive(Clone, Copy)]
+struct Figure {
+    number: f64,
+    status: Status,
 }
 
 /// `cycles@perf` is the metric `cycles`, from the collector `perf`.
@@ -73,32 +82,69 @@ pub fn split_route(name: &str) -> (&str, Option<&str>) {
     name.rsplit_once('@').map_or((name, None), |(name, collector)| (name.trim(), Some(collector.trim())))
 }
 
-/// Computes each derived metric from its inputs' sums, for the rows and the totals.
+/// Computes each derived metric from its inputs' sums, for the rows and totals of the report and of each phase.
 pub fn derive(report: &mut Report) {
     for metric in &report.metrics {
         let Some(Ok(expression)) = metric.expression.as_ref().map(|text| Expression::parse(&metric.name, text)) else {
             continue;
         };
         let find = |name: &str| report.metrics.iter().find(|known| known.name.eq_ignore_ascii_case(name));
-        let inputs: Vec<_> = expression.inputs().map(|name| find(name).or_else(|| find(split_route(name).0))).collect();
-        for values in report.rows.iter_mut().map(|row| &mut row.values) {
-            let known = |input| values.get(&Option::<&crate::report::Metric>::as_ref(input)?.name);
-            let figure = |input| Some((known(input)?.figure((*input)?)?, known(input)?.status));
-            let (value, status) = expression.evaluate(inputs.iter().map(figure));
-            let runs = inputs.iter().filter_map(known).map(|value| value.runs).min().unwrap_or(0);
-            let repeat = |at: usize| {
-                let one = |input| Some((*known(input)?.repeats.get(at)? * (*input)?.step(), Status::Exact));
-                expression.evaluate(inputs.iter().map(one)).0
-            };
-            let repeats = (0..).map_while(repeat).collect();
-            values.insert(metric.name.clone(), Value { status, value, runs, ..Value::of_repeats(repeats) });
+        let inputs = expression.inputs().map(|name| find(name).or_else(|| find(split_route(name).0))).collect();
+        let derivation = Derivation { name: &metric.name, expression: &expression, inputs };
+        derivation.apply(&mut report.rows, &mut report.totals);
+        for phase in &mut report.phases {
+            derivation.apply(&mut phase.rows, &mut phase.totals);
         }
-        let totals: &IndexMap<String, Total> = &report.totals;
-        let figure = |input: &Option<&crate::report::Metric>| {
-            let total = totals.get(&(*input)?.name)?;
-            Some((total.figure((*input)?)?, total.status))
+    }
+}
+
+/// One derived metric of a report.
+struct Derivation<'a> {
+    name: &'a str,
+    expression: &'a Expression,
+    /// In the expression's order; `None` for one that the report lacks.
+    inputs: Vec<Option<&'a Metric>>,
+}
+
+impl Derivation<'_> {
+    fn apply(&self, rows: &mut [Row], totals: &mut IndexMap<String, Total>) {
+        for row in rows {
+            let value = self.of_row(row);
+            row.values.insert(self.name.into(), value);
+        }
+        let result = self.evaluate(|input| {
+            let total = totals.get(&input.name)?;
+            Some(Figure { number: total.figure(input)?, status: total.status })
+        });
+        let total = match result {
+            Some(Figure { number, status }) => Total { status, value: Some(number), ..Total::default() },
+            None => Total::missing(),
         };
-        let (value, status) = expression.evaluate(inputs.iter().map(figure));
-        report.totals.insert(metric.name.clone(), Total { status, value, ..Total::default() });
+        totals.insert(self.name.into(), total);
+    }
+
+    fn evaluate(&self, figure_of: impl Fn(&Metric) -> Option<Figure>) -> Option<Figure> {
+        self.expression.evaluate(self.inputs.iter().map(|&input| figure_of(input?)))
+    }
+
+    fn of_row(&self, row: &Row) -> Value {
+        let result = self.evaluate(|input| {
+            let value = row.values.get(&input.name)?;
+            Some(Figure { number: value.figure(input)?, status: value.status })
+        });
+        let of_repeat = |repeat: usize| {
+            self.evaluate(|input| {
+                let steps = row.values.get(&input.name)?.repeats.get(repeat)?;
+                Some(Figure { number: steps * input.step(), status: Status::Exact })
+            })
+        };
+        let repeats = (0..).map_while(of_repeat).map(|figure| figure.number).collect();
+        let values = self.inputs.iter().flatten().filter_map(|input| row.values.get(&input.name));
+        Value {
+            status: result.map_or(Status::Missing, |figure| figure.status),
+            value: result.map(|figure| figure.number),
+            runs: values.map(|value| value.runs).min().unwrap_or(0),
+            ..Value::of_repeats(repeats)
+        }
     }
 }

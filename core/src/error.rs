@@ -22,8 +22,15 @@ pub enum ErrorKind {
 
 /// What failed, on which input, and what to do next.
 #[derive(Debug, thiserror::Error)]
-#[error("{}", .0.1)]
-pub struct Error(Box<(ErrorKind, String)>);
+#[error("{}", .0.message)]
+// Boxed, so that the result of a hook fits in a register.
+pub struct Error(Box<Details>);
+
+#[derive(Debug)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+}
 
 /// A result with opmeter's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -32,12 +39,12 @@ impl Error {
     #[doc(hidden)]
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new((kind, message.into())))
+        Self(Box::new(Details { kind, message: message.into() }))
     }
 
     /// What the error is about.
     pub fn kind(&self) -> ErrorKind {
-        self.0.0
+        self.0.kind
     }
 }
 

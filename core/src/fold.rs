@@ -2,12 +2,13 @@
 //!
 //! Totals reconcile by construction: whatever a call adds to its own row, it takes from its parent's.
 
+use crate::note::Note;
 use crate::plan::{Column, Pass};
-use crate::report::Call;
-use crate::schedule::Turn;
+use crate::report::{Call, KeptRun};
+use crate::schedule::{Origin, ScheduledRun};
 use crate::session::Session;
-use crate::sites::RUN;
-use crate::stats::{Cell, Stats};
+use crate::site::SiteId;
+use crate::stats::{Cell, Kept, RowPlace, Stats};
 use opmeter_sdk::abi::{OPMETER_SLOT_EXACT, OpmeterSlot};
 use opmeter_sdk::host::{ESTIMATED, Gap};
 
@@ -36,6 +37,27 @@ impl Inside {
     }
 }
 
+/// The two events of a call that has ended.
+#[derive(Clone, Copy)]
+struct Ended<'a> {
+    start: &'a [OpmeterSlot],
+    stop: &'a [OpmeterSlot],
+}
+
+impl<'a> Ended<'a> {
+    /// The call at the head of the log, if it holds no other.
+    #[inline(always)]
+    fn leaf(log: &'a [OpmeterSlot], width: usize) -> Option<Self> {
+        let (start, stop) = log.get(..2 * width)?.split_at(width);
+        (start[0].state == START && stop[0].state == STOP).then_some(Self { start, stop })
+    }
+
+    #[inline(always)]
+    fn site(self) -> SiteId {
+        SiteId(self.stop[0].value as usize)
+    }
+}
+
 /// The calls that are open at the end of a batch.
 #[derive(Default)]
 pub struct Folder {
@@ -45,12 +67,14 @@ pub struct Folder {
     inside: Vec<Inside>,
 }
 
-/// What stays the same during a batch.
+/// The run that a batch belongs to, and where its calls are staged.
 pub struct Batch<'a> {
     pub session: &'a Session,
     pub pass: &'a Pass,
-    pub turn: Turn,
+    pub run: ScheduledRun,
     pub thread: u64,
+    pub stats: &'a mut Stats,
+    pub kept: &'a mut Kept,
 }
 
 impl Folder {
@@ -59,83 +83,143 @@ impl Folder {
         self.inside.clear();
     }
 
-    pub fn fold(&mut self, batch: &Batch<'_>, mut log: &[OpmeterSlot], stats: &mut Stats) {
+    pub fn fold(&mut self, batch: &mut Batch<'_>, mut log: &[OpmeterSlot]) {
         let (width, columns) = (batch.session.plan.width, &batch.pass.columns[..]);
         if self.inside.is_empty() {
             self.inside.resize(columns.len(), Inside::default());
         }
         while let Some(event) = log.get(..width) {
-            let top = self.inside.len() - columns.len();
-            let leaves = fold_leaves(batch, log, stats, &mut self.inside[top..], self.starts.len());
-            log = &log[leaves.max(width)..];
-            if leaves > 0 {
+            let innermost = self.inside.len() - columns.len();
+            let leaf_slots = batch.fold_leaves(log, &mut self.inside[innermost..], self.starts.len());
+            if leaf_slots > 0 {
+                log = &log[leaf_slots..];
                 continue;
             }
+            log = &log[width..];
             if event[0].state == START {
                 self.starts.extend_from_slice(event);
                 self.inside.resize(self.inside.len() + columns.len(), Inside::default());
                 continue;
             }
-            let from = self.starts.len() - width;
-            let (outer, inner) = self.inside.split_at_mut(top);
-            let parents = outer[top - columns.len()..].iter_mut().zip(inner);
+            let own_start = self.starts.len() - width;
+            let (outer, own) = self.inside.split_at_mut(innermost);
+            let parents = outer[innermost - columns.len()..].iter_mut().zip(own);
             if event[0].state == STOP {
-                let ends = [&self.starts[from..], event];
-                stage(batch, stats, ends, from);
-                columns
-                    .iter()
-                    .zip(parents)
-                    .for_each(|(column, (parent, inner))| add(batch, stats, column, ends, *inner, parent));
+                let call = Ended { start: &self.starts[own_start..], stop: event };
+                let row = batch.stage(call, own_start);
+                for (column, (parent, own)) in columns.iter().zip(parents) {
+                    batch.add(row, column, call, *own, parent);
+                }
             } else {
-                parents.for_each(|(parent, inner)| parent.absorb(*inner));
+                for (parent, own) in parents {
+                    parent.absorb(*own);
+                }
             }
-            self.starts.truncate(from);
-            self.inside.truncate(top);
+            self.starts.truncate(own_start);
+            self.inside.truncate(innermost);
         }
     }
 }
 
-/// The call at the head of the log, if it holds no other.
-#[inline(always)]
-fn leaf(log: &[OpmeterSlot], width: usize) -> Option<[&[OpmeterSlot]; 2]> {
-    let (start, stop) = log.get(..2 * width)?.split_at(width);
-    (start[0].state == START && stop[0].state == STOP).then_some([start, stop])
-}
+impl Batch<'_> {
+    /// Most calls hold no other. This takes those at the head of the log, one column at a time, and returns
+    /// how many slots they had. `open_slots` is the length of the start events of the calls around them.
+    fn fold_leaves(&mut self, log: &[OpmeterSlot], parents: &mut [Inside], open_slots: usize) -> usize {
+        let (width, mut taken) = (self.session.plan.width, 0);
+        for (place, (column, parent)) in self.pass.columns.iter().zip(parents).enumerate() {
+            taken = 0;
+            loop {
+                if column.is_nested && !self.session.keeps_calls {
+                    taken += fold_usual_leaves(&log[taken..], width, column, self.stats, parent);
+                }
+                let Some(call) = Ended::leaf(&log[taken..], width) else { break };
+                let row = if place == 0 { self.stage(call, open_slots) } else { self.stats.place_of(call.site()) };
+                self.add(row, column, call, Inside::default(), parent);
+                taken += 2 * width;
+            }
+        }
+        taken
+    }
 
-/// Most calls hold no other. This takes those at the head of the log, one column at a time, and returns their slots.
-fn fold_leaves(
-    batch: &Batch<'_>,
-    log: &[OpmeterSlot],
-    stats: &mut Stats,
-    parents: &mut [Inside],
-    open: usize,
-) -> usize {
-    let (width, mut taken) = (batch.session.plan.width, 0);
-    for (at, (column, parent)) in batch.pass.columns.iter().zip(parents).enumerate() {
-        taken = 0;
-        loop {
-            if column.is_nested && !batch.session.keeps_calls {
-                taken += fold_usual(&log[taken..], width, column, stats, parent);
+    /// Counts a call that has ended. `open_slots` is the length of the start events of the calls around it.
+    #[inline(always)]
+    fn stage(&mut self, call: Ended<'_>, open_slots: usize) -> RowPlace {
+        if self.session.keeps_calls {
+            self.keep(call, open_slots);
+        }
+        self.stats.stage(call.site(), 1)
+    }
+
+    /// Adds a staged call's value in one column to its row, and to what is inside its parent.
+    #[inline(never)]
+    fn add(&mut self, row: RowPlace, column: &Column, call: Ended<'_>, own: Inside, parent: &mut Inside) {
+        parent.calls += 1;
+        if row == RowPlace::RUN && !column.is_nested {
+            return;
+        }
+        let cell = self.stats.cell_mut(row, column.index);
+        match column.decoder.read(call.start, call.stop) {
+            Ok(reading) => {
+                cell.add(reading.value);
+                let tally = &mut cell.staged;
+                tally.nested = tally.nested.wrapping_add(own.sum);
+                tally.children += own.calls;
+                tally.marks |= reading.marks | if own.has_gap { ESTIMATED } else { 0 };
+                tally.uncovered += f64::from(reading.uncovered);
+                if column.is_nested {
+                    parent.sum = parent.sum.wrapping_add(reading.value);
+                }
             }
-            let Some(ends) = leaf(&log[taken..], width) else { break };
-            if at == 0 {
-                stage(batch, stats, ends, open);
+            Err(gap) => {
+                add_missing(self.session, column, gap, cell);
+                parent.absorb(own);
+                parent.has_gap |= column.is_nested;
             }
-            add(batch, stats, column, ends, Inside::default(), parent);
-            taken += 2 * width;
         }
     }
-    taken
+
+    /// Keeps a single call or run, if there is room.
+    #[inline(never)]
+    fn keep(&mut self, call: Ended<'_>, open_slots: usize) {
+        let (plan, room) = (&self.session.plan, &self.session.room);
+        let is_run = call.site() == SiteId::RUN;
+        let has_room = if is_run { room.take_for_a_run() } else { room.take_for_a_call() };
+        if !has_room {
+            self.kept.dropped_calls += u64::from(!is_run);
+            return;
+        }
+        let mut values = vec![None; plan.metrics.len()];
+        for column in self.pass.columns.iter().filter(|column| column.is_nested || !is_run) {
+            values[column.metric] = column.decoder.read(call.start, call.stop).ok().map(|reading| reading.value);
+        }
+        let clock = plan.clock.map(|clock| call.start[clock.decoder.slot]);
+        let start = clock.filter(|slot| slot.state == OPMETER_SLOT_EXACT).map(|slot| slot.value as i64);
+        let (run, phase, thread) = (self.run.number, self.run.phase.0, self.thread);
+        if is_run {
+            self.kept.runs.push(KeptRun { run, phase, thread, start, values });
+            return;
+        }
+        // A marked run is open around its calls, and so makes their depth start at 1.
+        let depth = (open_slots / plan.width) as u32 + u32::from(self.run.origin != Origin::Marked);
+        self.kept.calls.push(Call { row: call.site().0, run, phase, thread, depth, start, values });
+    }
 }
 
-/// The same, for as long as nothing is unusual. It calls no function, so that all it needs stays in registers.
+/// The fast path. Takes the leaves at the head of the log for as long as each is exact, in a staged row and inside
+/// that row's range, and returns how many slots they had. It calls no function, so its state stays in registers.
 #[inline(never)]
-fn fold_usual(log: &[OpmeterSlot], width: usize, column: &Column, stats: &mut Stats, parent: &mut Inside) -> usize {
-    let (Column { decoder, index, .. }, (cells, columns)) = (*column, stats.cells_mut());
+fn fold_usual_leaves(
+    log: &[OpmeterSlot],
+    width: usize,
+    column: &Column,
+    stats: &mut Stats,
+    parent: &mut Inside,
+) -> usize {
+    let Column { decoder, index, .. } = *column;
     let (mut rest, mut sum) = (log, 0i64);
-    while let Some([start, stop]) = leaf(rest, width)
-        && let Some(value) = decoder.read_plain(start, stop)
-        && let Some(cell) = cells.get_mut(stop[0].value as usize * columns + index)
+    while let Some(call) = Ended::leaf(rest, width)
+        && let Some(value) = decoder.read_plain(call.start, call.stop)
+        && let Some(cell) = stats.known_cell_mut(call.site(), index)
         && cell.add_usual(value as u64)
     {
         sum = sum.wrapping_add(value);
@@ -148,72 +232,11 @@ fn fold_usual(log: &[OpmeterSlot], width: usize, column: &Column, stats: &mut St
     taken
 }
 
-/// Counts a call that has ended. `open` is the number of slots in the start events of the calls around it.
-#[inline(always)]
-fn stage(batch: &Batch<'_>, stats: &mut Stats, [start, stop]: [&[OpmeterSlot]; 2], open: usize) {
-    let site = stop[0].value as usize;
-    stats.stage(site);
-    if batch.session.keeps_calls && site != RUN {
-        keep(batch, stats, start, stop, open);
-    }
-}
-
-/// Adds a staged call's value in one column to its row, and to its parent's `Inside`.
-#[inline(never)]
-fn add(
-    batch: &Batch<'_>,
-    stats: &mut Stats,
-    column: &Column,
-    [start, stop]: [&[OpmeterSlot]; 2],
-    inner: Inside,
-    parent: &mut Inside,
-) {
-    let site = stop[0].value as usize;
-    let cell = stats.cell(site, column.index);
-    parent.calls += 1;
-    match column.decoder.read(start, stop) {
-        _ if site == RUN && !column.is_nested => (),
-        Err(gap) => miss(batch, column, gap, cell, inner, parent),
-        Ok(reading) => {
-            cell.add(reading.value);
-            let tally = &mut cell.staged;
-            tally.nested = tally.nested.wrapping_add(inner.sum);
-            tally.children += inner.calls;
-            tally.marks |= reading.marks | if inner.has_gap { ESTIMATED } else { 0 };
-            tally.uncovered += f64::from(reading.uncovered);
-            parent.sum = parent.sum.wrapping_add(if column.is_nested { reading.value } else { 0 });
-        }
-    }
-}
-
 #[cold]
-fn miss(batch: &Batch<'_>, column: &Column, gap: Gap, cell: &mut Cell, inner: Inside, parent: &mut Inside) {
+fn add_missing(session: &Session, column: &Column, gap: Gap, cell: &mut Cell) {
     cell.staged.missing += 1;
-    parent.absorb(inner);
-    parent.has_gap |= column.is_nested;
-    if cell.staged.missing == 1 {
-        batch.session.note_gap(column, gap);
+    // A collector may leave a slot unwritten on purpose, for a call that its metric does not apply to.
+    if cell.staged.missing == 1 && gap != Gap::Unwritten {
+        session.note_about_runs(Note::ValuesMissing { metric: session.plan.name_of(column), gap });
     }
-}
-
-#[inline(never)]
-fn keep(batch: &Batch<'_>, stats: &mut Stats, start: &[OpmeterSlot], stop: &[OpmeterSlot], open: usize) {
-    let plan = &batch.session.plan;
-    if !batch.session.take_room_for_a_call() {
-        stats.staged_dropped += 1;
-        return;
-    }
-    let mut values = vec![None; plan.metrics.len()];
-    for column in &batch.pass.columns {
-        values[column.metric] = column.decoder.read(start, stop).ok().map(|reading| reading.value);
-    }
-    let began = plan.clock.map(|clock| start[clock.decoder.slot]).filter(|slot| slot.state == OPMETER_SLOT_EXACT);
-    stats.staged_kept.push(Call {
-        row: stop[0].value as usize,
-        run: batch.turn.run,
-        thread: batch.thread,
-        depth: (open / plan.width) as u32 + u32::from(batch.turn.is_loose),
-        start: began.map(|slot| slot.value as i64),
-        values,
-    });
 }

@@ -1,27 +1,35 @@
-//! opmeter's host. It knows no metric and no executor.
+//! opmeter's host. It has no special case for any executor or collector.
 //!
 //! Programs should depend on the `opmeter` crate: only what that exports is a stable interface.
 //!
-//! A call goes `profiler` -> `recorder` (hooks write a log) -> `fold` (the log becomes `stats`)
-//! -> `snapshot` (a [`Report`]).
+//! A call goes from `profiler` to `recorder`, whose hooks write a log; `fold` turns the log into `stats`; and
+//! `snapshot` turns those into a [`Report`]. `docs/architecture.md` follows that path in full.
 
 mod catalog;
 mod config;
 mod derived;
+mod describe;
 mod error;
+mod estimates;
+pub mod executor;
 mod fold;
+mod fork;
 mod function;
+mod limits;
 mod loader;
+mod lock;
+mod note;
 mod passes;
+mod phase;
 mod plan;
 mod profiler;
+mod quantiles;
 mod recorder;
-mod repeats;
 pub mod report;
 mod schedule;
 mod select;
 mod session;
-mod sites;
+mod site;
 mod snapshot;
 mod stats;
 mod text;
@@ -31,11 +39,16 @@ pub use catalog::{Catalog, catalog};
 pub use config::{Config, Settings, split_metrics};
 pub use derived::{Formula, derive};
 pub use error::{Error, ErrorKind, Result, suggestion};
-pub use function::{FunctionOptions, Subject, profile_function, profile_subject};
+pub use estimates::mark_estimates;
+pub use function::{FunctionOptions, Isolation, Subject, profile_function, profile_subject};
 pub use loader::{Bundled, load_plugin};
+pub use lock::lock;
+pub use phase::{PhaseGuard, PhaseName, current_phase, phase, set_phase};
 pub use profiler::{Profiler, Run};
-pub use repeats::Isolation;
+pub use quantiles::{median, nearest_rank};
+pub use recorder::RunToken;
 pub use report::Report;
-pub use session::lock;
-pub use sites::Site;
-pub use text::read_text;
+pub use schedule::Outcome;
+pub use session::Overhead;
+pub use site::{Attribute, ShapeRange, Shapes, Site, SiteInfo, TensorType, TensorUse};
+pub use text::{SizeLimit, read_text};

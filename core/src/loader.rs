@@ -1,13 +1,13 @@
 //! Finding collectors: plugins that the user named, then the bundled ones.
 
-use crate::config::Settings;
-use crate::{Error, ErrorKind, Result, fail, suggestion};
+use crate::config::{Config, Settings};
+use crate::error::{Error, ErrorKind, Result, suggestion};
+use crate::fail;
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use opmeter_sdk::Entry;
 use opmeter_sdk::abi::{OPMETER_ABI_MAJOR, OPMETER_ABI_MINOR, OpmeterEntry};
 use opmeter_sdk::host::Plugin;
-use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 /// A collector that a front end registers with `inventory`. A lower rank is asked first.
 pub struct Bundled {
@@ -19,19 +19,33 @@ pub struct Bundled {
 
 inventory::collect!(Bundled);
 
-/// A collector, and where it came from.
+/// Where a collector came from.
+pub enum Origin {
+    /// A library that the user named.
+    Plugin(std::path::PathBuf),
+    /// [`Config::collector`].
+    Linked,
+    Bundled,
+}
+
+/// A collector with the options that the user set for it.
 pub struct Loaded {
     pub plugin: Plugin,
-    /// For messages: `plugin PATH` or `collector NAME`.
-    pub origin: String,
-    /// Whether the user named its file.
-    pub is_file: bool,
+    pub origin: Origin,
     pub options: Vec<(String, String)>,
 }
 
 impl Loaded {
+    /// What messages call it.
+    pub fn title(&self) -> String {
+        match &self.origin {
+            Origin::Plugin(path) => format!("plugin {}", path.display()),
+            Origin::Linked | Origin::Bundled => format!("collector `{}`", self.plugin.name),
+        }
+    }
+
     pub fn error(&self, why: &str) -> Error {
-        Error::new(ErrorKind::Plugin, format!("cannot use {}: {why}", self.origin))
+        Error::new(ErrorKind::Plugin, format!("cannot use {}: {why}", self.title()))
     }
 }
 
@@ -57,27 +71,9 @@ pub fn load_plugin(path: &Path) -> Result<Plugin> {
     load().map_err(|why| Error::new(ErrorKind::Plugin, format!("cannot use plugin {}: {why}", path.display())))
 }
 
-/// The libraries in a list like `PATH`, whose items are files or folders of `.so` files.
-pub fn libraries_in(list: &OsStr) -> Result<Vec<PathBuf>> {
-    let mut libraries = Vec::new();
-    for item in std::env::split_paths(list).filter(|item| !item.as_os_str().is_empty()) {
-        if !item.is_dir() {
-            libraries.push(item);
-            continue;
-        }
-        let Ok(entries) = item.read_dir() else {
-            fail!(Plugin, "cannot read {}, which is in OPMETER_PLUGIN_PATH", item.display())
-        };
-        let from = libraries.len();
-        libraries
-            .extend(entries.flatten().map(|entry| entry.path()).filter(|path| path.extension() == Some("so".as_ref())));
-        libraries[from..].sort();
-    }
-    Ok(libraries)
-}
-
 /// Every collector, in the order in which they are offered names, each with its checked options.
-pub fn load_all(settings: &Settings) -> Result<Vec<Loaded>> {
+pub fn load_all(config: &Config) -> Result<Vec<Loaded>> {
+    let settings = &config.settings;
     let mut all = Vec::<Loaded>::new();
     let mut files = Vec::new();
     for path in settings.plugins.iter().flatten() {
@@ -87,26 +83,21 @@ pub fn load_all(settings: &Settings) -> Result<Vec<Loaded>> {
             continue;
         }
         files.push(file);
-        let loaded =
-            Loaded { plugin, origin: format!("plugin {}", path.display()), is_file: true, options: Vec::new() };
+        let loaded = Loaded { plugin, origin: Origin::Plugin(path.clone()), options: Vec::new() };
         if let Some(first) = all.iter().find(|first| first.plugin.name == loaded.plugin.name) {
-            return Err(loaded.error(&format!("{} also has a collector named `{}`", first.origin, first.plugin.name)));
+            return Err(loaded.error(&format!("{} also has a collector named `{}`", first.title(), first.plugin.name)));
         }
         all.push(loaded);
     }
     let mut bundled: Vec<_> = inventory::iter::<Bundled>().filter(|_| settings.builtin != Some(false)).collect();
     bundled.sort_by_key(|bundled| bundled.rank);
-    for entry in settings.linked.iter().copied().chain(bundled.iter().map(|bundled| bundled.entry)) {
+    let linked = config.linked.iter().map(|&entry| (entry, Origin::Linked));
+    for (entry, origin) in linked.chain(bundled.iter().map(|bundled| (bundled.entry, Origin::Bundled))) {
         let plugin = Plugin::linked(entry)
             .map_err(|why| Error::new(ErrorKind::Plugin, format!("cannot use a collector: {why}")))?;
         // A plugin stands in for a bundled collector of the same name.
         if all.iter().all(|first| first.plugin.name != plugin.name) {
-            all.push(Loaded {
-                origin: format!("collector `{}`", plugin.name),
-                plugin,
-                is_file: false,
-                options: Vec::new(),
-            });
+            all.push(Loaded { plugin, origin, options: Vec::new() });
         }
     }
     set_options(&mut all, settings)?;

@@ -1,145 +1,165 @@
 //! The hooks that executors call.
 
-use crate::recorder::Recorder;
-use crate::schedule::Outcome;
-use crate::session::{Overhead, Session, lock};
-use crate::sites::SiteData;
-use crate::{Config, Report, Result, Site, threads};
+use crate::config::{Config, Settings};
+use crate::error::Result;
+use crate::executor::Executor;
+use crate::lock::lock;
+use crate::note::Note;
+use crate::phase::PhaseName;
+use crate::recorder::{Recorder, RunToken};
+use crate::report::Report;
+use crate::schedule::{Goal, Outcome};
+use crate::session::{Overhead, Session};
+use crate::site::{Shapes, Site, SiteData, SiteId, SiteInfo};
+use crate::{snapshot, threads};
+use indexmap::IndexMap;
 use opmeter_sdk::{Need, Tensor};
-use std::ptr::null;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+/// What a driven loop makes unless the config says otherwise.
+const DEFAULT_GOAL: Goal = Goal { warmup: 2, runs: 10 };
+/// A simulator is slow, and gives the same counts each time.
+const SIMULATED_GOAL: Goal = Goal { warmup: 1, runs: 1 };
+
 /// Measures nested calls, on any number of threads.
 ///
-/// Each thread marks its own runs. A call on a thread with no open run still counts, in the latest run's
-/// pass, but it takes locks. In a forked child, the profiler does nothing.
+/// Each thread marks its own runs. A call on a thread with no open run joins the latest run that is open on another
+/// thread, and takes locks to do so. In a forked child, the profiler does nothing.
 pub struct Profiler {
-    id: u64,
+    /// A copy of the session's, so that a hook need not follow the pointer.
+    session_id: u64,
     is_enabled: AtomicBool,
     pub(crate) session: Arc<Session>,
 }
 
-/// An open run. Dropping it without [`Run::end`], as on an error or a panic, cancels it.
+/// An open run. Dropping it without [`Run::end`], as on an error or a panic, makes it a failed run.
 #[must_use]
 pub struct Run<'a> {
-    /// `None` when the profiler was off, or the run has ended.
-    profiler: Option<&'a Profiler>,
-    _same_thread: std::marker::PhantomData<*const ()>,
+    profiler: &'a Profiler,
+    /// `None` once the run has ended.
+    token: Option<RunToken>,
 }
 
 impl Run<'_> {
     /// Ends the run, and makes its calls count. Calls that are still open are cancelled.
     pub fn end(mut self) {
-        self.close(Outcome::Complete);
+        self.close(Outcome::Completed);
     }
 
     fn close(&mut self, outcome: Outcome) {
-        self.profiler.take().and_then(|profiler| profiler.with(|recorder| recorder.end_run(outcome)));
+        if let Some(token) = self.token.take() {
+            self.profiler.close_run(token, outcome);
+        }
     }
 }
 
 impl Drop for Run<'_> {
     fn drop(&mut self) {
-        self.close(Outcome::Cancelled);
+        self.close(Outcome::Failed);
     }
 }
 
 impl Profiler {
     /// Loads the collectors and chooses who counts what.
     pub fn new(config: Config) -> Result<Self> {
-        let session = Arc::new(Session::new(config.resolve()?.0)?);
-        Ok(Self { id: session.id, is_enabled: AtomicBool::new(true), session })
+        Self::for_executor(config, Executor::PLAIN)
     }
 
+    /// Lends this thread's recorder. `None` where the profiler does nothing, as in a forked child.
     #[inline(always)]
-    pub(crate) fn with<T>(&self, work: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
-        threads::with(self.id, &self.session, work)
+    pub(crate) fn with_recorder<T>(&self, work: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
+        threads::with(self.session_id, &self.session, work)
     }
 
     #[inline(always)]
     fn hook(&self, work: impl FnOnce(&mut Recorder) -> Result<()>) -> Result<()> {
-        if self.is_enabled() { self.with(work).unwrap_or(Ok(())) } else { Ok(()) }
+        if self.is_enabled() { self.with_recorder(work).unwrap_or(Ok(())) } else { Ok(()) }
     }
 
     /// Interns a site. It takes a lock, so do it once, outside any call.
     pub fn site(&self, name: &str, op: &str, device: &str) -> Site {
-        self.site_with_shapes(name, op, device, "")
+        self.intern(&SiteInfo::new(name, op, device))
     }
 
-    /// The same, for an executor that gives shapes as text and no tensors.
+    /// Interns a site with its shapes, for an executor that gives shapes as text and no tensors.
     pub fn site_with_shapes(&self, name: &str, op: &str, device: &str, shapes: &str) -> Site {
-        let key = [name, op, device, shapes];
-        if self.session.is_forked() {
-            let site = Arc::new(SiteData::new(0, 0, key));
-            // C hosts hold a bare pointer, and a forked child has no table to keep it alive.
-            std::mem::forget(Arc::clone(&site));
-            return Site(site);
-        }
-        Site(self.session.intern(key))
+        self.intern_with_shapes(&SiteInfo::new(name, op, device), Shapes::from_text(shapes))
     }
 
-    /// Begins a run on this thread: one execution of the model. Inside another run, it is part of that one.
+    /// Begins a run on this thread, in the thread's [phase](crate::phase): one execution of the model.
+    /// Inside another run, it is part of that one.
     pub fn begin_run(&self) -> Run<'_> {
-        let begun = self.is_enabled() && self.with(Recorder::begin_run).is_some();
-        Run { profiler: begun.then_some(self), _same_thread: std::marker::PhantomData }
+        self.begin_run_of("")
+    }
+
+    /// Begins a run of the model with this name, for a program that has several. Each model gets its own warm-up,
+    /// passes, rows and totals.
+    ///
+    /// ```
+    /// # use opmeter_core::{Config, Profiler};
+    /// let profiler = Profiler::new(Config::new())?;
+    /// for model in ["encoder", "decoder", "decoder"] {
+    ///     let run = profiler.begin_run_of(model);
+    ///     // The model's calls come here.
+    ///     run.end();
+    /// }
+    /// let decoder = &profiler.report().phases[1];
+    /// assert_eq!((decoder.model.as_str(), decoder.runs.counted), ("decoder", 2));
+    /// # Ok::<(), opmeter_core::Error>(())
+    /// ```
+    pub fn begin_run_of(&self, model: &str) -> Run<'_> {
+        Run { profiler: self, token: Some(self.open_run(model)) }
     }
 
     /// Starts a call.
     #[inline]
     pub fn start(&self, site: &Site) {
         if self.is_enabled() {
-            self.start_plain(site);
+            self.start_enabled(site);
         }
     }
 
-    fn start_plain(&self, site: &Site) {
-        self.with(|recorder| {
-            let row = recorder.row(&site.0, &[]);
-            recorder.start(row, None);
-        });
+    fn start_enabled(&self, site: &Site) {
+        self.with_recorder(|recorder| recorder.start(&site.0));
     }
 
     /// Starts a call with its inputs. Their shapes choose the row.
     #[inline]
     pub fn start_with(&self, site: &Site, inputs: &[Tensor<'_>]) {
         if self.is_enabled() {
-            self.start_showing(site, inputs, inputs);
+            self.start_enabled_with(site, inputs);
         }
     }
 
-    /// Starts a call whose row has the shapes of `arguments`, and whose collectors see only `shown`.
-    #[doc(hidden)]
-    pub fn start_showing(&self, site: &Site, arguments: &[Tensor<'_>], shown: &[Tensor<'_>]) {
-        self.with(|recorder| {
-            let row = recorder.row(&site.0, arguments);
-            recorder.start(row, Some(shown));
-        });
+    fn start_enabled_with(&self, site: &Site, inputs: &[Tensor<'_>]) {
+        self.with_recorder(|recorder| recorder.start_with(&site.0, inputs));
     }
 
     /// Starts a call that is named only by [`Profiler::stop_as`].
     pub fn start_unnamed(&self) {
         if self.is_enabled() {
-            self.with(|recorder| recorder.start(null(), None));
+            self.with_recorder(|recorder| recorder.start_unnamed(None));
         }
     }
 
     /// Stops this thread's innermost open call. It is an error if there is none.
     #[inline]
     pub fn stop(&self) -> Result<()> {
-        if self.is_enabled() { self.stop_plain() } else { Ok(()) }
+        if self.is_enabled() { self.stop_enabled() } else { Ok(()) }
     }
 
-    fn stop_plain(&self) -> Result<()> {
-        self.with(|recorder| recorder.stop(None)).unwrap_or(Ok(()))
+    fn stop_enabled(&self) -> Result<()> {
+        self.with_recorder(|recorder| recorder.stop(None)).unwrap_or(Ok(()))
     }
 
-    /// The same, with the call's outputs.
+    /// Stops this thread's innermost open call, and shows its outputs to the collectors.
     pub fn stop_with(&self, outputs: &[Tensor<'_>]) -> Result<()> {
         self.hook(|recorder| recorder.stop(Some(outputs)))
     }
 
-    /// The same, and gives the call its site. `site` is called after the clock has stopped.
+    /// Stops this thread's innermost open call, and gives it its site. `site` is called after the clock has
+    /// stopped, and not at all in a run that is left out.
     pub fn stop_as(&self, site: impl FnOnce() -> Site) -> Result<()> {
         self.hook(|recorder| recorder.stop_as(site))
     }
@@ -150,13 +170,18 @@ impl Profiler {
     }
 
     /// Whether this thread's open run has a metric with this need, so that an executor builds nothing in vain.
+    /// Outside a run, whether any run may.
     #[inline]
     pub fn needs(&self, need: Need) -> bool {
-        self.with(|recorder| recorder.needs() & need as u32 != 0).unwrap_or(false)
+        self.with_recorder(|recorder| recorder.needs() & need as u32 != 0).unwrap_or(false)
     }
 
-    /// Switches the hooks on or off, for all threads. Do it between runs.
+    /// Switches the hooks on or off, for all threads. Do it between runs. A run that begins while they are off
+    /// is accounted for as unseen.
     pub fn set_enabled(&self, is_enabled: bool) {
+        if !is_enabled {
+            self.session.times_switched_off.fetch_add(1, Relaxed);
+        }
         self.is_enabled.store(is_enabled, Relaxed);
     }
 
@@ -169,106 +194,166 @@ impl Profiler {
     /// Calls `model` for the warm-up and then for each run of each pass, and marks the runs. It stops at an error.
     /// Inside an open run, it calls `model` once, as part of that run.
     pub fn measure<E>(&self, mut model: impl FnMut() -> Result<(), E>) -> Result<(), E> {
+        let mut run_once = || {
+            let run = self.begin_run();
+            model().map(|()| run.end())
+        };
+        if self.with_recorder(|recorder| recorder.is_busy()) == Some(true) {
+            return run_once();
+        }
         self.drive();
         while self.runs_left() > 0 {
-            let run = self.begin_run();
-            model()?;
-            run.end();
-            // Inside another run, this was only a part of that one, and no number of them would count.
-            if self.with(|recorder| recorder.is_busy()) != Some(false) {
-                break;
-            }
+            run_once()?;
         }
         Ok(())
     }
 
     /// Adds an entry to the report's configuration, such as the executor's name.
     pub fn describe(&self, key: &str, value: impl Into<serde_json::Value>) {
-        if !self.session.is_forked() {
+        if !self.is_forked() {
             lock(&self.session.configuration).insert(key.into(), value.into());
         }
     }
 
     /// Adds a note to the report. The same text is shown once.
     pub fn note(&self, text: impl Into<String>) {
-        if !self.session.is_forked() {
-            lock(&self.session.notes).insert(text.into());
+        if !self.is_forked() {
+            self.session.note(Note::Text(text.into()));
         }
     }
 
     /// The runs that have ended so far, on all threads.
     pub fn report(&self) -> Report {
-        if self.session.is_forked() {
-            return Report {
-                notes: vec!["this process is a fork: only its parent was profiled".into()],
-                ..Report::default()
-            };
+        if self.is_forked() {
+            return Report { notes: vec![Note::Forked.to_string()], ..Report::default() };
         }
-        crate::snapshot::report(&self.session)
+        snapshot::report(&self.session)
     }
 
     /// Forgets the runs that have ended. Sites stay valid, and warm-up is not made again.
     pub fn reset(&self) {
-        let session = &*self.session;
-        if !session.is_forked() {
-            let freed = lock(&session.stats).iter().map(|stats| lock(stats).reset()).sum();
-            session.room_for_calls.fetch_add(freed, Relaxed);
-            lock(&session.schedule).reset();
-            lock(&session.run_notes).clear();
+        if !self.is_forked() {
+            self.session.reset();
         }
     }
 }
 
-/// For opmeter's own front ends, whose loops and runs are not Rust scopes.
+/// The rest of the contract with opmeter's own adapters and front ends. It is not a public interface.
 #[doc(hidden)]
 impl Profiler {
-    /// Asks for the config's warm-up and runs, which `runs_left` then counts down.
-    pub fn drive(&self) {
-        let (session, settings) = (&*self.session, &self.session.settings);
-        let (warmup, runs) = if session.plan.is_simulated { (1, 1) } else { (2, 10) };
-        if !session.is_forked() {
-            lock(&session.schedule).drive(settings.warmup.unwrap_or(warmup), settings.runs.unwrap_or(runs));
+    /// Makes a profiler that adapts to what an executor can do.
+    pub fn for_executor(config: Config, executor: Executor) -> Result<Self> {
+        let session = Arc::new(Session::new(config.resolve()?, executor)?);
+        Ok(Self { session_id: session.id, is_enabled: AtomicBool::new(true), session })
+    }
+
+    /// Interns a site whose shapes come from the tensors of each call.
+    pub fn intern(&self, info: &SiteInfo) -> Site {
+        self.intern_with_shapes(info, Shapes::of(Vec::new()))
+    }
+
+    /// Interns a site with its shapes, for an executor that shows no tensors.
+    pub fn intern_with_shapes(&self, info: &SiteInfo, shapes: Shapes) -> Site {
+        if self.is_forked() {
+            let site = Arc::new(SiteData::new(SiteId::RUN, 0, Arc::new(info.clone()), shapes));
+            // C hosts hold a bare pointer, and a forked child has no table to keep the site alive.
+            std::mem::forget(Arc::clone(&site));
+            return Site(site);
         }
+        Site(self.session.intern(info, shapes))
     }
 
-    pub fn runs_left(&self) -> u64 {
-        if self.session.is_forked() || !self.is_enabled() { 0 } else { lock(&self.session.schedule).runs_left() }
+    /// Begins a run of `model` in this thread's phase, for an adapter whose runs are not Rust scopes.
+    pub fn open_run(&self, model: &str) -> RunToken {
+        self.with_recorder(|recorder| recorder.open_run(model, self.is_enabled())).unwrap_or(RunToken::INERT)
     }
 
-    /// Ends a run whose guard was forgotten.
+    /// Ends a run from `open_run`. Calls and runs that are still open inside it are cancelled.
+    pub fn close_run(&self, token: RunToken, outcome: Outcome) {
+        self.with_recorder(|recorder| recorder.close_run(token, outcome));
+    }
+
+    /// Ends the run that this thread began last, for callers in other languages, which hold no token.
     pub fn end_run(&self, succeeded: bool) -> Result<()> {
-        let outcome = if succeeded { Outcome::Complete } else { Outcome::Cancelled };
-        let ended = self.with(|recorder| recorder.end_run(outcome)).unwrap_or(Ok(()));
+        let outcome = if succeeded { Outcome::Completed } else { Outcome::Failed };
+        let ended = self.with_recorder(|recorder| recorder.close_innermost_run(outcome)).unwrap_or(Ok(()));
         if self.is_enabled() { ended } else { Ok(()) }
     }
 
-    pub fn end_run_as_loose(&self) {
-        self.with(Recorder::end_run_as_loose);
-    }
-
-    pub fn cancel_loose_calls(&self) {
-        self.with(Recorder::cancel_loose_calls);
-    }
-
-    /// Sets what an empty call costs inside and outside its window, where the executor adds to our hooks.
-    pub fn set_executor_overhead(&self, metric: &str, inside: f64, outside: f64) {
-        if !self.session.is_forked() {
-            lock(&self.session.executor_overhead).insert(metric.into(), Overhead { inside, outside });
+    /// Accounts for a run that the executor refused before it began, as for a wrong input.
+    pub fn count_refused_run(&self, model: &str, phase: &PhaseName) {
+        if !self.is_forked() {
+            let mut schedule = lock(&self.session.schedule);
+            let phase = schedule.phase_id(model, phase.as_str());
+            schedule.phase_mut(phase).rotation.runs.failed += 1;
         }
     }
 
+    /// As `start_unnamed`, for a worker thread that knows which model's run it works for.
+    pub fn start_unnamed_for(&self, model: &str) {
+        if self.is_enabled() {
+            self.with_recorder(|recorder| recorder.start_unnamed(Some(model)));
+        }
+    }
+
+    /// Cancels the calls that an operator's failure left open on this thread outside any run.
+    pub fn cancel_calls_outside_run(&self) {
+        self.with_recorder(Recorder::cancel_calls_outside_run);
+    }
+
+    /// Whether collectors would be read for a call now. If not, an adapter should skip dear work such as a fence.
+    pub fn is_measuring(&self) -> bool {
+        self.is_enabled() && self.with_recorder(|recorder| !recorder.is_skipping()).unwrap_or(false)
+    }
+
+    /// Asks for the config's warm-up and runs, of the model and phase that this thread runs next.
+    /// `runs_left` then counts them down.
+    pub fn drive(&self) {
+        let default = if self.session.plan.is_simulated { SIMULATED_GOAL } else { DEFAULT_GOAL };
+        let settings = self.settings();
+        let goal =
+            Goal { warmup: settings.warmup.unwrap_or(default.warmup), runs: settings.runs.unwrap_or(default.runs) };
+        self.with_recorder(|recorder| recorder.drive(goal));
+    }
+
+    /// The runs that this thread has yet to make after `drive`.
+    pub fn runs_left(&self) -> u64 {
+        if self.is_enabled() { self.with_recorder(|recorder| recorder.runs_left()).unwrap_or(0) } else { 0 }
+    }
+
+    /// Gives, for each metric, what an empty call costs under an executor that declared `HookCost::AlsoItsOwn`.
+    pub fn calibrated(&self, overheads: IndexMap<String, Overhead>) {
+        if !self.is_forked() {
+            *lock(&self.session.overhead_with_executor) = Some(overheads);
+        }
+    }
+
+    /// Why the collector with this name was retired, if it was.
+    pub fn failure_of(&self, name: &str) -> Option<String> {
+        if self.is_forked() {
+            return None;
+        }
+        lock(&self.session.notes).iter().find_map(|note| match note {
+            Note::CollectorRetired { collector, cause } if collector == name => Some(cause.clone()),
+            _ => None,
+        })
+    }
+
+    /// Whether this process is a fork of the one that made the profiler.
     pub fn is_forked(&self) -> bool {
         self.session.is_forked()
     }
 
-    pub fn settings(&self) -> &crate::Settings {
+    /// What the user chose, from every source.
+    pub fn settings(&self) -> &Settings {
         &self.session.settings
     }
 }
 
 impl Drop for Profiler {
     fn drop(&mut self) {
-        if self.session.is_forked() {
+        if self.is_forked() {
+            // The collectors belong to the parent, so the child must never destroy them.
             return std::mem::forget(Arc::clone(&self.session));
         }
         self.session.is_dropped.store(true, Relaxed);

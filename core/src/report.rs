@@ -1,7 +1,18 @@
 //! The data of a report. `docs/reports.md` describes each field as it is in JSON.
 
+use crate::quantiles::median;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+
+/// The name of the metric that is wall-clock time. Traces, latencies and TVM's formats take their times from it.
+#[doc(hidden)]
+pub const WALL_CLOCK: &str = "duration";
+/// The shapes of the row that takes a name's calls past the limit on shapes.
+#[doc(hidden)]
+pub const OTHER_SHAPES: &str = "(other shapes)";
+/// The name of the row that takes the calls past the limit on names.
+#[doc(hidden)]
+pub const OTHER_ROWS: &str = "(other rows)";
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -9,6 +20,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 /// What was measured, for each row and in total.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Report {
     /// The executor, the runs and the machine.
@@ -16,11 +28,17 @@ pub struct Report {
     pub configuration: IndexMap<String, serde_json::Value>,
     /// The columns.
     pub metrics: Vec<Metric>,
-    /// In the order in which they were first seen.
+    /// One for each name, shapes and device, over all phases, in the order in which they were first seen.
     pub rows: Vec<Row>,
     /// For each metric, whole runs.
     #[serde(default)]
     pub totals: IndexMap<String, Total>,
+    /// What became of every run. `None` for a function, for isolated operators and for imported or older reports.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runs: Option<Runs>,
+    /// The same runs, rows and totals, split by model and phase. Empty when `runs` is `None`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub phases: Vec<Phase>,
     /// What a reader should know about the figures.
     #[serde(default)]
     pub notes: Vec<String>,
@@ -30,6 +48,9 @@ pub struct Report {
     /// Calls past the limit on those kept. They still count in the rows.
     #[serde(default, skip_serializing_if = "is_default")]
     pub dropped_calls: u64,
+    /// Single runs. They are kept when calls are, up to the same number.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kept_runs: Vec<KeptRun>,
 }
 
 impl Report {
@@ -44,8 +65,57 @@ impl Report {
     }
 }
 
+/// What became of the runs that have ended. Each run is in exactly one of these counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Runs {
+    /// Measured, in all passes together. The rows and totals hold these runs and no others.
+    pub counted: u64,
+    /// Left out as warm-up, or made again because a collector had not yet settled.
+    pub warmup: u64,
+    /// Left out by sampling.
+    pub unsampled: u64,
+    /// Ended by an error, or cancelled.
+    pub failed: u64,
+    /// Made while the profiler was switched off, or while the executor did not call its hook.
+    pub unseen: u64,
+}
+
+impl std::ops::AddAssign for Runs {
+    fn add_assign(&mut self, other: Self) {
+        self.counted = self.counted.saturating_add(other.counted);
+        self.warmup = self.warmup.saturating_add(other.warmup);
+        self.unsampled = self.unsampled.saturating_add(other.unsampled);
+        self.failed = self.failed.saturating_add(other.failed);
+        self.unseen = self.unseen.saturating_add(other.unseen);
+    }
+}
+
+/// The runs of one model in one phase.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Phase {
+    /// The session, function or module that ran. Empty when the runs named none.
+    #[serde(default)]
+    pub model: String,
+    /// The word for what the program was doing, such as `decode`. Empty when it gave none.
+    #[serde(default)]
+    pub phase: String,
+    /// What became of its runs.
+    pub runs: Runs,
+    /// The calls of its counted runs.
+    pub rows: Vec<Row>,
+    /// For each metric, its whole runs. The median and p99 of `duration` are its latency.
+    #[serde(default)]
+    pub totals: IndexMap<String, Total>,
+}
+
 /// Whether a metric could be counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Availability {
@@ -58,6 +128,7 @@ pub enum Availability {
 
 /// How a row combines its calls.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Aggregation {
@@ -76,6 +147,7 @@ pub enum Aggregation {
 
 /// One column.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Metric {
     /// The alias that the user chose, in its standard spelling.
@@ -118,6 +190,16 @@ impl Metric {
         self.scale.unwrap_or(1.0)
     }
 
+    /// Its column's title in a format whose own columns are `taken`: its name, or `NAME@COLLECTOR` where that clashes.
+    #[doc(hidden)]
+    pub fn title_beside(&self, taken: &[&str]) -> String {
+        if taken.contains(&self.name.as_str()) {
+            format!("{}@{}", self.name, self.collector)
+        } else {
+            self.name.clone()
+        }
+    }
+
     /// Whether its rows add up to its total.
     pub fn is_additive(&self) -> bool {
         self.aggregation == Aggregation::Sum
@@ -126,6 +208,7 @@ impl Metric {
 
 /// How far a value can be trusted, from most to least.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Status {
@@ -142,6 +225,7 @@ pub enum Status {
 
 /// A statistic of single calls. It is whole unless it is a share of an inner loop.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(untagged)]
 pub enum Number {
     /// An exact count.
@@ -162,6 +246,7 @@ impl Number {
 
 /// The calls of one name, shapes and device.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Row {
     /// The node's or kernel's name.
@@ -175,7 +260,13 @@ pub struct Row {
     /// Its arguments' types and shapes.
     #[serde(default)]
     pub shapes: String,
-    /// Calls in all measured runs.
+    /// For a row of `(other shapes)` that differ only in size: their bounds over all phases, as `float32[1, 17..512]`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub shape_range: String,
+    /// Its path in the model's structure, outermost first, where the executor gives one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub layer: Vec<String>,
+    /// Calls in all counted runs.
     pub calls: u64,
     /// Text columns of an imported report.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
@@ -184,8 +275,31 @@ pub struct Row {
     pub values: IndexMap<String, Value>,
 }
 
+/// What makes two rows the same row.
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct RowKey {
+    name: String,
+    op: String,
+    device: String,
+    shapes: String,
+}
+
+impl Row {
+    #[doc(hidden)]
+    pub fn key(&self) -> RowKey {
+        RowKey {
+            name: self.name.clone(),
+            op: self.op.clone(),
+            device: self.device.clone(),
+            shapes: self.shapes.clone(),
+        }
+    }
+}
+
 /// One metric on one row. Numbers are in steps of the metric's scale.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Value {
     /// How far it can be trusted.
@@ -252,10 +366,29 @@ impl Value {
     pub fn missing() -> Self {
         Self { status: Status::Missing, ..Self::default() }
     }
+
+    /// The statistics of these values, each of one call.
+    #[doc(hidden)]
+    pub fn of_repeats(repeats: Vec<f64>) -> Self {
+        let Some(median) = median(repeats.iter().copied()) else { return Self::default() };
+        let count = repeats.len() as f64;
+        let mean = repeats.iter().sum::<f64>() / count;
+        let squares = repeats.iter().map(|value| (value - mean).powi(2)).sum::<f64>();
+        Self {
+            min: repeats.iter().copied().reduce(f64::min).map(Number::Float),
+            max: repeats.iter().copied().reduce(f64::max).map(Number::Float),
+            mean: Some(mean),
+            median: Some(Number::Float(median)),
+            run_stddev: (repeats.len() > 1).then(|| (squares / (count - 1.0)).sqrt()),
+            repeats,
+            ..Self::default()
+        }
+    }
 }
 
 /// One metric over whole runs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Total {
     /// How far it can be trusted.
@@ -276,6 +409,12 @@ pub struct Total {
     /// The standard deviation between runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run_stddev: Option<f64>,
+    /// The median run, for a metric that is read around whole runs, as times and counters are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub median: Option<Number>,
+    /// The run that 99% do not exceed, for the same metrics as `median`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub p99: Option<Number>,
     /// The value of a metric that is not additive.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<f64>,
@@ -287,16 +426,25 @@ impl Total {
         let per_run = self.sum.map(|sum| sum as f64 / self.runs.max(1) as f64);
         per_run.or(self.value).map(|steps| steps * metric.step())
     }
+
+    #[doc(hidden)]
+    pub fn missing() -> Self {
+        Self { status: Status::Missing, ..Self::default() }
+    }
 }
 
 /// One call that was kept.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Call {
     /// Its place in [`Report::rows`].
     pub row: usize,
     /// The run that it was part of.
     pub run: u64,
+    /// Its run's place in [`Report::phases`], where the report has phases.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub phase: usize,
     /// The kernel's id of its thread.
     pub thread: u64,
     /// 1 for a call that is in no other.
@@ -305,5 +453,23 @@ pub struct Call {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start: Option<i64>,
     /// Its value, with nested calls, for each of [`Report::metrics`].
+    pub values: Vec<Option<i64>>,
+}
+
+/// One run that was kept.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct KeptRun {
+    /// Its number, which its calls have as [`Call::run`].
+    pub run: u64,
+    /// Its place in [`Report::phases`].
+    pub phase: usize,
+    /// The kernel's id of the thread that made it.
+    pub thread: u64,
+    /// When it began, in nanoseconds of the monotonic clock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start: Option<i64>,
+    /// Its value for each of [`Report::metrics`] that is read around whole runs.
     pub values: Vec<Option<i64>>,
 }

@@ -2,12 +2,14 @@
 
 use crate::config::Settings;
 use crate::derived::{Expression, Formula, split_route};
-use crate::loader::Loaded;
-use crate::{Result, fail, suggestion};
+use crate::error::{Result, suggestion};
+use crate::executor::{Executor, Tensors};
+use crate::fail;
+use crate::limits::MAX_METRICS;
+use crate::loader::{Loaded, Origin};
+use crate::report::WALL_CLOCK;
 use opmeter_sdk::abi::*;
 use opmeter_sdk::host::{Declared, Instance};
-
-const MAX_METRICS: usize = 256;
 
 /// Where a metric's values come from.
 pub enum Source {
@@ -24,12 +26,24 @@ pub struct Chosen {
     pub source: Option<Source>,
     /// Whether the user asked for it, as against a collector offering it.
     pub is_named: bool,
+    /// Whether a metric that is always measured has the same name. That one keeps it, and this is `NAME@COLLECTOR`.
+    pub is_displaced: bool,
+    /// The collector that the user asked for it from, as in `cycles@perf`.
     route: Option<String>,
     /// Metrics in the same set other than zero should share a pass.
     pub set: u32,
 }
 
 impl Chosen {
+    /// A metric that nobody asked for, and that no collector has taken yet.
+    fn offered(name: &str) -> Self {
+        Self { name: name.into(), source: None, is_named: false, is_displaced: false, route: None, set: 0 }
+    }
+
+    fn is_always_measured(&self) -> bool {
+        matches!(&self.source, Some(Source::Counted(_, declared)) if declared.is(OPMETER_METRIC_ALWAYS))
+    }
+
     /// Its collector and declaration, when it can be counted.
     pub fn counted(&self) -> Option<(usize, &Declared)> {
         match &self.source {
@@ -56,7 +70,7 @@ pub struct Selection {
     pub instances: Vec<Instance>,
 }
 
-pub fn select(settings: &Settings, loaded: &[Loaded]) -> Result<Selection> {
+pub fn select(settings: &Settings, executor: &Executor, loaded: &[Loaded]) -> Result<Selection> {
     let named = settings.metrics.as_deref().unwrap_or_default();
     let mut metrics = Vec::new();
     for name in named.iter().chain(settings.derived.keys()) {
@@ -64,7 +78,7 @@ pub fn select(settings: &Settings, loaded: &[Loaded]) -> Result<Selection> {
     }
     let mut instances = Vec::new();
     for (index, collector) in loaded.iter().enumerate() {
-        instances.push(offer(&mut metrics, settings, index, collector, named.is_empty())?);
+        instances.push(offer(&mut metrics, executor, index, collector, named.is_empty())?);
     }
     if let Some(unknown) = metrics.iter().find(|metric| metric.source.is_none()) {
         return explain_unknown(unknown, settings, loaded);
@@ -76,9 +90,8 @@ pub fn select(settings: &Settings, loaded: &[Loaded]) -> Result<Selection> {
             ask(&mut metrics, settings, formula.name, &mut Vec::new())?;
         }
     }
-    let is_always =
-        |metric: &Chosen| matches!(&metric.source, Some(Source::Counted(_, it)) if it.is(OPMETER_METRIC_ALWAYS));
-    metrics.sort_by_key(|metric| !is_always(metric));
+    // A table leads with its first metric, so time comes first, and then whatever else is always measured.
+    metrics.sort_by_key(|metric| (metric.is_displaced || metric.name != WALL_CLOCK, !metric.is_always_measured()));
     within_limit(&metrics)?;
     Ok(Selection { metrics, instances })
 }
@@ -92,7 +105,8 @@ fn within_limit(metrics: &[Chosen]) -> Result<()> {
 
 /// The name, unit and expression of a derived metric: the user's own, or else a built-in one.
 fn formula<'a>(settings: &'a Settings, name: &str) -> Option<[&'a str; 3]> {
-    let own = settings.derived.iter().chain(&settings.dormant).map(|(name, text)| [name.trim(), "ratio", text]);
+    let own =
+        settings.derived.iter().chain(&settings.derived_on_request).map(|(name, text)| [name.trim(), "ratio", text]);
     let built_in = inventory::iter::<Formula>().map(|formula| [formula.name, formula.unit, formula.expression]);
     own.chain(built_in).find(|[known, ..]| known.eq_ignore_ascii_case(name))
 }
@@ -107,7 +121,7 @@ fn ask(metrics: &mut Vec<Chosen>, settings: &Settings, written: &str, path: &mut
     if let Some(at) = metrics.iter().position(|metric| metric.is(name) && same_route(metric)) {
         return Ok(at);
     }
-    let mut chosen = Chosen { name: name.into(), source: None, is_named: true, route: route.map(String::from), set: 0 };
+    let mut chosen = Chosen { is_named: true, route: route.map(String::from), ..Chosen::offered(name) };
     if let Some([name, unit, expression]) = formula(settings, name).filter(|_| route.is_none()) {
         if path.iter().any(|outer| outer == name) {
             fail!(Config, "derived metric `{name}` depends on itself");
@@ -138,7 +152,7 @@ fn ask(metrics: &mut Vec<Chosen>, settings: &Settings, written: &str, path: &mut
 /// Creates a collector for the names that are still open, and takes those that it can count.
 fn offer(
     metrics: &mut Vec<Chosen>,
-    settings: &Settings,
+    executor: &Executor,
     index: usize,
     collector: &Loaded,
     defaults: bool,
@@ -153,14 +167,20 @@ fn offer(
     let flags = if defaults { OPMETER_REQUEST_DEFAULTS } else { 0 };
     let instance = collector.plugin.create(&open, &collector.options, flags).map_err(|why| collector.error(&why))?;
     for mut declared in instance.metrics.iter().filter(|declared| !declared.is(OPMETER_METRIC_HELPER)).cloned() {
-        if declared.needs & (OPMETER_NEEDS_SHAPES | OPMETER_NEEDS_VALUES) != 0 {
-            declared.unavailable = declared.unavailable.or(settings.no_tensors.map(String::from));
+        if declared.needs & (OPMETER_NEEDS_SHAPES | OPMETER_NEEDS_VALUES) != 0
+            && let Tensors::Hidden { why } = executor.tensors
+        {
+            declared.unavailable.get_or_insert(why.into());
+        }
+        if declared.is(OPMETER_METRIC_ALWAYS) {
+            displace_namesakes(metrics, &declared.name, collector);
         }
         let is_available = declared.unavailable.is_none();
-        let is_new = !metrics.iter().any(|metric| metric.is(&declared.name));
+        let is_new = !metrics.iter().any(|metric| metric.is(&declared.name) && !metric.is_displaced);
         let is_default = defaults && is_available && !declared.is(OPMETER_METRIC_ON_REQUEST);
         if is_new && (is_default || declared.is(OPMETER_METRIC_ALWAYS)) {
-            metrics.push(Chosen { name: declared.name.clone(), source: None, is_named: false, route: None, set: 0 });
+            metrics.push(Chosen::offered(&declared.name));
+            within_limit(metrics)?;
         }
         for metric in metrics.iter_mut().filter(|metric| metric.is(&declared.name) && metric.is_offered_to(name)) {
             // When no collector can count a name, the first one's reason stands.
@@ -171,6 +191,18 @@ fn offer(
         }
     }
     Ok(instance)
+}
+
+/// Frees a name for a metric that `collector` always measures, so that a plugin or a formula cannot replace it unnoticed.
+fn displace_namesakes(metrics: &mut [Chosen], name: &str, collector: &Loaded) {
+    for metric in metrics {
+        let is_taken = metric.source.is_some() && !metric.is_offered_to(&collector.plugin.name);
+        // Between two of the user's own collectors that both always measure it, the first keeps the name.
+        let gives_way = matches!(collector.origin, Origin::Bundled) || !metric.is_always_measured();
+        if metric.is(name) && is_taken && gives_way {
+            metric.is_displaced = true;
+        }
+    }
 }
 
 fn explain_unknown<T>(unknown: &Chosen, settings: &Settings, loaded: &[Loaded]) -> Result<T> {

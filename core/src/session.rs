@@ -1,22 +1,21 @@
-//! What a profiler's threads share. No hook of a call inside a run touches a lock here.
+//! What a profiler's threads share. No hook of a call inside a run takes a lock here, once its shapes have been seen.
 
-use crate::config::Settings;
-use crate::plan::{Column, Plan};
-use crate::schedule::Schedule;
-use crate::sites::{SiteData, Sites};
-use crate::stats::Stats;
+use crate::config::{Config, Settings};
+use crate::error::Result;
+use crate::executor::{Devices, Executor, HOST_DEVICE};
+use crate::fork;
+use crate::lock::lock;
+use crate::note::Note;
+use crate::plan::Plan;
+use crate::schedule::{Rules, Schedule};
+use crate::site::{Shapes, SiteData, SiteInfo, Sites};
+use crate::stats::{Room, ThreadStats};
 use indexmap::{IndexMap, IndexSet};
-use opmeter_sdk::host::Gap;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
-/// Locks, also after another thread panicked with the lock: what is guarded here stays usable.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// The calibrated cost of one call's hooks, in one metric.
-#[derive(Clone, Copy, Default)]
+/// The cost of one call's hooks, in one metric.
+#[derive(Clone, Copy, Default, serde::Deserialize)]
 pub struct Overhead {
     /// Inside the call's own window.
     pub inside: f64,
@@ -24,89 +23,121 @@ pub struct Overhead {
     pub outside: f64,
 }
 
+/// The statistics of all threads.
+pub struct AllStats {
+    pub of_live_threads: Vec<Arc<Mutex<ThreadStats>>>,
+    pub of_exited_threads: ThreadStats,
+}
+
+/// Locks are taken in this order: `stats`, then one thread's statistics, then `schedule`, then any other.
 pub struct Session {
-    /// Never zero, and never used twice.
+    /// Never zero, and never used twice in a process.
     pub id: u64,
     pub settings: Settings,
+    pub executor: Executor,
     pub plan: Plan,
     pub schedule: Mutex<Schedule>,
     pub sites: Mutex<Sites>,
-    /// The first holds the threads that have exited; each other is a live thread's.
-    pub stats: Mutex<Vec<Arc<Mutex<Stats>>>>,
-    /// For each column.
+    pub stats: Mutex<AllStats>,
+    /// For each column: the cost of opmeter's own hooks.
     pub overhead: Mutex<Vec<Option<Overhead>>>,
-    /// For each metric by name: the cost with the executor's own part, where that was calibrated.
-    pub executor_overhead: Mutex<IndexMap<String, Overhead>>,
+    /// For each metric by name: the cost with the executor's part too, once its adapter has measured that.
+    pub overhead_with_executor: Mutex<Option<IndexMap<String, Overhead>>>,
     pub configuration: Mutex<IndexMap<String, serde_json::Value>>,
-    pub notes: Mutex<IndexSet<String>>,
+    pub notes: Mutex<IndexSet<Note>>,
     /// Notes about the runs so far, which a reset clears.
-    pub run_notes: Mutex<IndexSet<String>>,
+    pub run_notes: Mutex<IndexSet<Note>>,
     pub keeps_calls: bool,
-    pub room_for_calls: AtomicUsize,
+    pub room: Room,
+    /// How often the profiler has been switched off, so that a run can tell whether that happened during it.
+    pub times_switched_off: AtomicU64,
     pub is_dropped: AtomicBool,
-    forks: u64,
+    fork_generation: u64,
 }
 
 impl Session {
-    pub fn new(settings: Settings) -> crate::Result<Self> {
+    /// `config` has been resolved.
+    pub fn new(config: Config, executor: Executor) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let id = NEXT_ID.fetch_add(1, Relaxed);
-        let plan = Plan::new(&settings)?;
-        let room = settings.keep_calls.unwrap_or(0);
+        let plan = Plan::new(&config, &executor)?;
+        let settings = config.settings;
+        let rules = Rules {
+            passes: plan.passes.len(),
+            warmup: settings.warmup.unwrap_or(0),
+            sample: settings.sample.unwrap_or(1),
+        };
+        let stats = AllStats { of_live_threads: Vec::new(), of_exited_threads: ThreadStats::new(plan.columns.len()) };
+        let mut configuration = IndexMap::new();
+        if let Some(name) = executor.name {
+            configuration.insert("executor".into(), name.into());
+        }
+        let calls_to_keep = settings.keep_calls.unwrap_or(0);
         Ok(Self {
             id,
-            schedule: Mutex::new(Schedule::new(plan.passes.len(), settings.warmup.unwrap_or(0))),
+            schedule: Mutex::new(Schedule::new(rules, settings.sample_seed)),
             sites: Mutex::new(Sites::new(id)),
-            stats: Mutex::new(vec![Arc::new(Mutex::new(Stats::new(plan.columns.len())))]),
+            stats: Mutex::new(stats),
             overhead: Mutex::new(vec![None; plan.columns.len()]),
-            executor_overhead: Mutex::default(),
-            configuration: Mutex::default(),
+            overhead_with_executor: Mutex::default(),
+            configuration: Mutex::new(configuration),
             notes: Mutex::default(),
             run_notes: Mutex::default(),
-            keeps_calls: room > 0,
-            room_for_calls: AtomicUsize::new(room),
+            keeps_calls: calls_to_keep > 0,
+            room: Room::new(calls_to_keep),
+            times_switched_off: AtomicU64::new(0),
             is_dropped: AtomicBool::new(false),
-            forks: crate::threads::forks(),
+            fork_generation: fork::generation(),
             settings,
+            executor,
             plan,
         })
     }
 
     /// In a forked child, any lock may be held by a thread that is gone, so the session does nothing.
     pub fn is_forked(&self) -> bool {
-        self.forks != crate::threads::forks()
+        self.fork_generation != fork::generation()
     }
 
-    pub fn intern(&self, key: [&str; 4]) -> Arc<SiteData> {
-        Arc::clone(lock(&self.sites).intern(key))
+    pub fn intern(&self, info: &SiteInfo, shapes: Shapes) -> Arc<SiteData> {
+        if info.device != HOST_DEVICE {
+            let device = info.device.clone();
+            match self.executor.devices {
+                Devices::Unknown => (),
+                Devices::Fenced { with } => self.note(Note::DeviceFenced { device, with }),
+                Devices::HostSide => self.note(Note::DeviceNotFenced { device }),
+            }
+        }
+        lock(&self.sites).intern(info, shapes)
     }
 
-    pub fn take_room_for_a_call(&self) -> bool {
-        self.room_for_calls.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1)).is_ok()
+    pub fn note(&self, note: Note) {
+        lock(&self.notes).insert(note);
     }
 
+    /// Adds a note that a reset takes away again.
     #[cold]
-    pub fn note_run(&self, text: String) {
-        lock(&self.run_notes).insert(text);
+    pub fn note_about_runs(&self, note: Note) {
+        lock(&self.run_notes).insert(note);
     }
 
-    pub fn note_gap(&self, column: &Column, gap: Gap) {
-        let cause = match gap {
-            Gap::Unwritten => return,
-            Gap::Pending => "its collector deferred readings and did not resolve them; in Rust, set `Reader::DEFERS`",
-            Gap::Backwards => "its counter went backwards",
-            Gap::NotRunning => "its counter was not scheduled; another program may be using the counters",
-            Gap::OutOfRange => "its collector gave a value that is out of range",
-        };
-        self.note_run(format!("`{}` is missing for some calls: {cause}", self.plan.metrics[column.metric].name));
-    }
-
+    /// Stops using a collector that failed, on every thread.
     #[cold]
-    pub fn retire(&self, member: usize, why: &str) {
+    pub fn retire(&self, member: usize, cause: &str) {
         let member = &self.plan.members[member];
         if !member.is_retired.swap(true, Relaxed) {
-            lock(&self.notes)
-                .insert(format!("collector `{}` failed and was retired: {why}", member.instance.plugin.name));
+            self.note(Note::CollectorRetired { collector: member.instance.plugin.name.clone(), cause: cause.into() });
         }
+    }
+
+    /// Forgets the runs that have ended.
+    pub fn reset(&self) {
+        let mut all = lock(&self.stats);
+        all.of_exited_threads.reset(&self.room);
+        for stats in &all.of_live_threads {
+            lock(stats).reset(&self.room);
+        }
+        lock(&self.schedule).reset();
+        lock(&self.run_notes).clear();
     }
 }

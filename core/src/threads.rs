@@ -5,14 +5,22 @@ use crate::session::Session;
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
 
-static FORKS: AtomicU64 = AtomicU64::new(0);
+/// The recorder that a thread used last, which spares most hooks a search.
+#[derive(Clone, Copy)]
+struct Latest {
+    session_id: u64,
+    /// Points into `OWNED`.
+    recorder: *const RefCell<Recorder>,
+}
+
+/// No session has the id zero.
+const NO_LATEST: Latest = Latest { session_id: 0, recorder: std::ptr::null() };
 
 thread_local! {
-    /// The session that this thread used last, and its recorder in `OWNED`.
-    static LATEST: Cell<(u64, *const RefCell<Recorder>)> = const { Cell::new((0, std::ptr::null())) };
+    static LATEST: Cell<Latest> = const { Cell::new(NO_LATEST) };
     static OWNED: RefCell<Vec<Owned>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -23,34 +31,30 @@ struct Owned {
 
 impl Drop for Owned {
     fn drop(&mut self) {
-        LATEST.set((0, std::ptr::null()));
+        LATEST.set(NO_LATEST);
         // A forked child leaves the parent's readers alone: their locks and descriptors are not its own.
         if !self.session.is_forked() {
-            // SAFETY: it is not used again.
+            // SAFETY: `self` is being dropped, so the recorder is not used again.
             unsafe { ManuallyDrop::drop(&mut self.recorder) }
         }
     }
 }
 
-/// How many forks lie between the first process and this one.
-pub fn forks() -> u64 {
-    extern "C" fn in_child() {
-        FORKS.fetch_add(1, Relaxed);
-        LATEST.set((0, std::ptr::null()));
+/// Makes a forked child's next hook take the slow path, which finds out that it is in a fork.
+fn forget_latest_in_forks() {
+    extern "C" fn forget_latest() {
+        LATEST.set(NO_LATEST);
     }
     static WATCH: Once = Once::new();
-    // SAFETY: the handler only writes an atomic and a plain thread-local.
-    WATCH.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
-    FORKS.load(Relaxed)
+    // SAFETY: the handler only writes a thread-local that has no destructor, which is allowed in a forked child.
+    WATCH.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(forget_latest)) });
 }
 
 /// Lends this thread's recorder. `None` in a forked child, while the thread exits, and inside a collector's hook.
 #[inline(always)]
-pub fn with<T>(id: u64, session: &Arc<Session>, work: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
-    let (latest, mut recorder) = LATEST.get();
-    if latest != id {
-        recorder = find(session)?;
-    }
+pub fn with<T>(session_id: u64, session: &Arc<Session>, work: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
+    let latest = LATEST.get();
+    let recorder = if latest.session_id == session_id { latest.recorder } else { find(session)? };
     // SAFETY: `OWNED` holds the recorder until its session is dropped, which the caller's borrow rules out.
     let mut recorder = unsafe { &*recorder }.try_borrow_mut().ok()?;
     Some(work(&mut recorder))
@@ -61,6 +65,7 @@ fn find(session: &Arc<Session>) -> Option<*const RefCell<Recorder>> {
     if session.is_forked() {
         return None;
     }
+    forget_latest_in_forks();
     release_dropped();
     let recorder = OWNED.try_with(|owned| {
         let mut owned = owned.borrow_mut();
@@ -71,7 +76,9 @@ fn find(session: &Arc<Session>) -> Option<*const RefCell<Recorder>> {
         });
         Rc::as_ptr(&owned[at].recorder)
     });
-    recorder.ok().inspect(|&recorder| LATEST.set((session.id, recorder)))
+    let recorder = recorder.ok()?;
+    LATEST.set(Latest { session_id: session.id, recorder });
+    Some(recorder)
 }
 
 /// Closes this thread's readers of profilers that were dropped. Only their own thread may.

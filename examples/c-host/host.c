@@ -27,7 +27,7 @@ static int fail(void) {
 }
 
 int main(void) {
-  OpmeterProfiler *profiler = opmeter_profiler_new("warmup = 1");
+  OpmeterProfiler *profiler = opmeter_profiler_new(NULL);
   if (!profiler) return fail();
   opmeter_describe(profiler, "executor", "example");
   const OpmeterSiteHandle *dense_site = opmeter_site(profiler, "layer1", "Dense", "cpu0");
@@ -37,7 +37,8 @@ int main(void) {
   const OpmeterTensor tensor = {sizeof tensor, shape, input, 2, OPMETER_ROLE_INPUT, 2, 32, 1, 0};
   const OpmeterTensor *inputs[] = {&tensor};
   for (int run = 0; run < 11; run++) {
-    opmeter_begin_run(profiler);
+    opmeter_set_phase(run == 0 ? "first" : "steady");  // Each phase gets its own rows and latency.
+    opmeter_begin_run_of(profiler, "tiny");
     opmeter_start(profiler, dense_site, inputs, 1);
     dense();
     opmeter_stop(profiler, NULL, 0);

@@ -1,12 +1,14 @@
 """A per-operator profiler with pluggable metric collectors.
 
 `opmeter.tvm` and `opmeter.ort` attach it to an executor, and `profile_function` measures one function.
+`phase` tells apart the kinds of work in a program, under any executor.
 """
 
 from opmeter._bridge import Error
 from opmeter._bridge import request as _request
 from opmeter._function import profile_function
+from opmeter._phase import phase
 from opmeter._report import Diff, Report
 
-__all__ = ["Diff", "Error", "Report", "profile_function"]
+__all__ = ["Diff", "Error", "Report", "phase", "profile_function"]
 __version__: str = _request("version")

@@ -4,10 +4,12 @@ import argparse
 import os
 import signal
 import sys
+from typing import get_args
 
 from opmeter import Error, __version__, _script
 from opmeter._bridge import request, words
 from opmeter._config import resolve
+from opmeter._report import GroupBy
 
 _COMMANDS = ("list", "doctor", "report", "diff", "plugin")
 _ITSELF = [sys.executable, "-m", "opmeter"]
@@ -27,8 +29,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--config", metavar="FILE", help="a TOML config file")
     add("--plugin", action="append", metavar="LIB", help="load a collector from this library")
     add("--warmup", type=int, metavar="N", help="runs to leave out of every figure (default: 0)")
+    add("--sample", type=int, metavar="N", help="measure one run in N, at random (default: every run)")
     add("--strict", action="store_true", default=None, help="fail when a metric cannot be counted")
     add("--simulate", action="store_true", help="run under Valgrind, for instructions and cache misses with no PMU")
+    add("--by", choices=get_args(GroupBy), help="group rows by operator type, name, phase or model")
+    add("--phase", metavar="NAME", help="keep only the runs of this phase, model or MODEL/PHASE")
     add("--all", action="store_true", help="show every row")
     add("script", help="the script")
     add("arguments", nargs=argparse.REMAINDER, help="its arguments").required = False
@@ -46,13 +51,14 @@ def _main(argv: list[str]) -> int:
     flags = parser.parse_args(argv)
     if not os.path.isfile(flags.script):
         raise Error(f"cannot open the script {flags.script}: there is no such file")
-    config = {key: getattr(flags, key) for key in ("metrics", "config", "warmup", "strict")}
-    settings = resolve({**config, "plugins": flags.plugin}, flags.output)
+    config = {key: getattr(flags, key) for key in ("metrics", "config", "warmup", "sample", "strict")}
+    job = resolve({**config, "plugins": flags.plugin}, flags.output)
     if flags.simulate and not request("is_simulated"):
-        return int(request("simulate", settings=settings, command=words(_ITSELF + argv)))
-    request("check", settings=settings)
-    outputs = flags.output or [path for path in [settings["output"]] if path]
-    return _script.run([flags.script, *flags.arguments], settings, outputs, flags.all)
+        return int(request("simulate", settings=job.settings, command=words(_ITSELF + argv)))
+    request("check", settings=job.settings)
+    return _script.run(
+        [flags.script, *flags.arguments], job, {"all_rows": flags.all, "by": flags.by, "phase": flags.phase}
+    )
 
 
 if __name__ == "__main__":

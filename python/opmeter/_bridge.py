@@ -35,6 +35,11 @@ def words(arguments: Sequence[str]) -> list[list[int]]:
     return [list(os.fsencode(argument)) for argument in arguments]
 
 
+def set_native_phase(name: str) -> None:
+    """Sets the phase of the runs that the calling thread begins. It is called often, so it bypasses the JSON."""
+    _native.lib.opmeter_set_phase(name.encode())
+
+
 def request(kind: str, callback: Any = None, /, **fields: object) -> Any:
     answer = _native.lib.opmeter_python(encode({kind: fields}).encode(), callback or ffi.NULL)
     if answer == ffi.NULL:

@@ -2,11 +2,20 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from opmeter._bridge import Error, StrPath, request
 
 Settings = dict[str, Any]
+
+
+@dataclass
+class Job:
+    """What to measure and where to save it, with nothing left to read from the environment or a file."""
+
+    settings: Settings
+    outputs: list[StrPath]
 
 
 class Config(TypedDict, total=False):
@@ -20,6 +29,7 @@ class Config(TypedDict, total=False):
     strict: bool | None
     keep_calls: int | bool | None
     warmup: int | None
+    sample: int | None
 
 
 class Repeats(Config, total=False):
@@ -40,28 +50,27 @@ def listed(value: Any) -> list[Any]:
     return [value] if isinstance(value, str | os.PathLike) else list(value)
 
 
-def resolve(config: Mapping[str, Any], outputs: Sequence[StrPath] = (), **extra: int | None) -> Settings:
+def resolve(config: Mapping[str, Any], outputs: Sequence[StrPath] = (), **extra: int | None) -> Job:
     """Reads the environment and the file now, so that the result can travel to a device."""
     if unknown := sorted(set(config) - Config.__optional_keys__):
         raise TypeError(f"unexpected keyword argument '{unknown[0]}'")
     given = {key: value for key, value in {**config, **extra}.items() if value is not None}
-    for key in ("warmup", "runs", "keep_calls"):
+    for key in ("warmup", "runs", "sample", "keep_calls"):
         if given.get(key, 0) < 0:
             raise Error(f"`{key}` cannot be negative")
     if isinstance(given.get("keep_calls"), bool):
         given["keep_calls"] *= 1_000_000
     given.update({key: listed(given[key]) for key in ("metrics", "plugins") if key in given})
-    given["file"] = given.pop("config", None)
+    file = given.pop("config", None)
     given["collectors"] = {
         name: {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in options.items()}
         for name, options in given.pop("collector_options", {}).items()
     }
-    settings: Settings = request("resolve", settings=given, outputs=outputs)
-    return settings
+    return Job(**request("resolve", settings=given, file=file, outputs=outputs))
 
 
-def resolve_repeats(config: Mapping[str, Any]) -> tuple[Settings, dict[str, Any]]:
-    """The settings, and the options of the repeats."""
-    settings = resolve({key: value for key, value in config.items() if key not in REPEAT_KEYS})
-    options = {"warmup": settings["warmup"]} | {key: config.get(key) for key in REPEAT_KEYS}
-    return settings, {key: value for key, value in options.items() if value is not None}
+def resolve_repeats(config: Mapping[str, Any]) -> tuple[Job, dict[str, Any]]:
+    """The job, and the options of the repeats."""
+    job = resolve({key: value for key, value in config.items() if key not in REPEAT_KEYS})
+    options = {"warmup": job.settings["warmup"]} | {key: config.get(key) for key in REPEAT_KEYS}
+    return job, {key: value for key, value in options.items() if value is not None}

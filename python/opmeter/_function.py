@@ -18,7 +18,7 @@ def profile_function(
     With `min_repeat_ms`, up to 20 trial repeats come after the warm-up, to find `number`. `setup` is called
     before the warm-up and before each repeat, outside the measured window. What either raises is passed on.
     """
-    settings, options = resolve_repeats(config)
+    job, options = resolve_repeats(config)
     options["name"] = getattr(fn, "__qualname__", type(fn).__qualname__)
     raised: list[BaseException] = []
 
@@ -31,7 +31,7 @@ def profile_function(
         return 0
 
     callback = ffi.callback("int32_t(int32_t, uint64_t)", step, error=1, onerror=lambda _, why, __: raised.append(why))
-    text = request("function", callback, settings=settings, options=options)
+    text = request("function", callback, settings=job.settings, options=options)
     if raised:
         raise raised.pop()
-    return delivered(Report(text), settings)
+    return delivered(Report(text), job)

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from opmeter._bridge import Error
-from opmeter._config import Settings
-from opmeter._report import Report
+from opmeter._config import Job, Settings
+from opmeter._report import Report, delivered
 
 
 class Base(ABC):
@@ -17,8 +17,8 @@ class Base(ABC):
         self._process = os.getpid()
 
     @abstractmethod
-    def _command(self, name: str) -> Any:
-        """Sends a command to the native profiler."""
+    def _control(self, control: str | dict[str, Any]) -> Any:
+        """Sends one variant of the native `Control` to the profiler, and returns its answer."""
 
     @abstractmethod
     def _check(self, report: Report) -> None:
@@ -28,32 +28,40 @@ class Base(ABC):
         """The runs that have ended so far."""
         if os.getpid() != self._process:
             raise Error("this process is a fork: only its parent was profiled")
-        report = Report(str(self._command("report")))
+        report = Report(str(self._control("report")))
         if not report.rows:
             self._check(report)
         return report
 
     def reset(self) -> None:
         """Forgets the runs that have ended."""
-        self._command("reset")
+        self._control("reset")
 
     @contextmanager
     def run(self) -> Iterator[None]:
-        """Marks one run by hand. Runs inside it become part of it, and an exception cancels it."""
-        self._command("begin_run")
+        """Marks one run by hand, of no model. Runs inside it become part of it, and an exception makes it fail."""
+        self._control("begin_run")
         try:
             yield
         except BaseException:
-            self._command("cancel_run")
+            self._control("cancel_run")
             raise
-        self._command("end_run")
+        self._control("end_run")
 
     def _drive(self, model: Callable[[], object]) -> None:
         """Calls `model` for the warm-up, and for the runs of each pass."""
-        self._command("drive")
-        while left := self._command("runs_left"):
+        self._control("drive")
+        while left := self._control("runs_left"):
             for _ in range(left):
                 model()
             # A few runs may be made again, but a hook that is never called would keep this loop going.
-            if self._command("runs_left") >= left and not Report(str(self._command("report"))).rows:
-                break
+            if self._control("runs_left") >= left:
+                report = Report(str(self._control("report")))
+                if not report.rows or report.runs["unseen"]:
+                    break
+
+    def _finish(self, job: Job) -> Report:
+        """The last stage of a job that opmeter drove."""
+        report = delivered(self.report(), job)
+        self._control("check_files")
+        return report

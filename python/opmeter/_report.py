@@ -10,16 +10,26 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from opmeter._bridge import Error, StrPath, request
-from opmeter._config import Settings, listed
+from opmeter._config import Job, listed
 
 if TYPE_CHECKING:
     import pandas
 
 
-class View(TypedDict, total=False):
-    """How to show a report. A filter keeps, and `exclude` drops, the rows whose name or operator holds its text."""
+GroupBy = Literal["op", "name", "phase", "model"]
+# The columns that a data frame has beside the metrics.
+_ROW_COLUMNS = ("name", "op", "device", "shapes", "calls")
 
-    by: Literal["op", "name"] | None
+
+class View(TypedDict, total=False):
+    """How to show a report.
+
+    `phase` keeps the runs of one phase, model or `MODEL/PHASE`. `filter` keeps, and `exclude` drops, the rows
+    whose name or operator holds its text.
+    """
+
+    by: GroupBy | None
+    phase: str | None
     filter: str | Sequence[str]
     exclude: str | Sequence[str]
     sort: str | None
@@ -76,7 +86,7 @@ class Report:
 
     @property
     def rows(self) -> list[dict[str, Any]]:
-        """The rows, as in the JSON."""
+        """The rows over all phases, as in the JSON."""
         return list(self._data["rows"])
 
     @property
@@ -88,6 +98,16 @@ class Report:
     def totals(self) -> dict[str, dict[str, Any]]:
         """Each metric's total, as in the JSON."""
         return dict(self._data["totals"])
+
+    @property
+    def runs(self) -> dict[str, int]:
+        """How many runs were `counted`, `warmup`, `unsampled`, `failed` and `unseen`. Empty if that is not known."""
+        return dict(self._data.get("runs", {}))
+
+    @property
+    def phases(self) -> list[dict[str, Any]]:
+        """Each model and phase with its own `runs`, `rows` and `totals`, as in the JSON."""
+        return list(self._data.get("phases", []))
 
     @property
     def configuration(self) -> dict[str, Any]:
@@ -120,18 +140,20 @@ class Report:
 
     def save(self, path: StrPath) -> None:
         """Writes the format that the extension names, whole or not at all."""
-        request("save", report=self._json, path=path, number=1)
+        delivered(self, Job({}, [path]))
 
     def diff(
         self,
         other: "Report",
         *,
         metrics: str | Sequence[str] = (),
-        by: Literal["op", "name"] | None = None,
+        by: GroupBy | None = None,
+        phase: str | None = None,
         threshold: float = 5.0,
     ) -> Diff:
         """What changed from this report to `other`. A change of `threshold` percent or less is no change."""
-        answer = request("diff", old=self._json, new=other._json, metrics=listed(metrics), by=by, threshold=threshold)
+        choices = {"metrics": listed(metrics), "by": by, "phase": phase, "threshold": threshold}
+        answer = request("diff", old=self._json, new=other._json, **choices)
         return Diff(answer["changes"], answer["warnings"], answer["text"])
 
     def to_pandas(self) -> "pandas.DataFrame":
@@ -140,16 +162,23 @@ class Report:
             import pandas
         except ImportError:
             raise Error("to_pandas needs pandas: pip install pandas") from None
-        keys = ["name", "op", "device", "shapes", "calls"]
+        titles = {metric["name"]: self._title_of(metric) for metric in self.metrics}
         lines = []
         for row in self.rows:
-            line = {key: row[key] for key in keys}
+            line = {key: row[key] for key in _ROW_COLUMNS}
             for metric in self.metrics:
-                value = row["values"][metric["name"]]
-                line[metric["name"]] = _figure(value, metric)
-                line.update({f"{metric['name']}.{key}": number for key, number in value.items()})
+                title, value = titles[metric["name"]], row["values"][metric["name"]]
+                line[title] = _figure(value, metric)
+                line.update({f"{title}.{key}": number for key, number in value.items()})
             lines.append(line)
-        return pandas.DataFrame(lines, columns=None if lines else keys)
+        return pandas.DataFrame(lines, columns=None if lines else list(_ROW_COLUMNS))
+
+    def _title_of(self, metric: dict[str, Any]) -> str:
+        """Its name, or `NAME@COLLECTOR` where a row's own column or a field of another metric has that title."""
+        name: str = metric["name"]
+        owner, _, field = name.rpartition(".")
+        is_taken = name in _ROW_COLUMNS or any(field in row["values"].get(owner, ()) for row in self._data["rows"])
+        return f"{name}@{metric['collector']}" if is_taken else name
 
     def __repr__(self) -> str:
         return self.table(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else None)
@@ -169,8 +198,23 @@ def _figure(value: dict[str, Any], metric: dict[str, Any]) -> float:
     return float(steps * metric.get("scale", 1))
 
 
-def delivered(report: Report, settings: Settings) -> Report:
-    """Saves a finished profile where the config says."""
-    if settings["output"]:
-        report.save(settings["output"])
+@dataclass
+class Delivery:
+    """What became of each file of a job."""
+
+    saved: list[str]
+    errors: list[str]
+
+
+def deliver(report: Report, job: Job, view: View | None = None, number: int = 1) -> Delivery:
+    """Saves a report to each of the job's files that can be written. `number` counts the job's reports from 1."""
+    if not job.outputs:
+        return Delivery([], [])
+    return Delivery(**request("deliver", report=report._json, outputs=job.outputs, view=view or {}, number=number))
+
+
+def delivered(report: Report, job: Job) -> Report:
+    """Saves a job's one report, and returns it."""
+    if errors := deliver(report, job).errors:
+        raise Error(errors[0])
     return report

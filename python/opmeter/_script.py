@@ -1,42 +1,19 @@
 """Running an unchanged script with a profiler on each executor that it makes."""
 
 import functools
-import importlib.abc
-import importlib.util
 import os
 import runpy
 import shutil
 import sys
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from opmeter._bridge import Error, request
-from opmeter._config import Settings
+import wrapt
+
+from opmeter._bridge import Error
+from opmeter._config import Job, Settings
 from opmeter._profiler import Base
-
-
-class _AfterImport(importlib.abc.MetaPathFinder):
-    """Patches a module once the script imports it, so that the script can set its environment first."""
-
-    def __init__(self, patches: dict[str, Callable[[Any], None]]) -> None:
-        self._patches = patches
-
-    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> Any:
-        patch = self._patches.pop(fullname, None)
-        if patch is None:
-            return None
-        spec: Any = importlib.util.find_spec(fullname)
-        self._patches[fullname] = patch
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_patch(module: Any) -> None:
-                execute(module)
-                patch(module)
-
-            spec.loader.exec_module = execute_and_patch
-        return spec
+from opmeter._report import Report, View, deliver
 
 
 def _patch_tvm(settings: Settings, profilers: list[Base], module: Any) -> None:
@@ -74,9 +51,10 @@ def _patch_ort(settings: Settings, profilers: list[Base], module: Any) -> None:
     module.InferenceSession.__init__ = initialise_with_hook
 
 
-def _deliver(profilers: list[Base], outputs: Sequence[str], all_rows: bool) -> bool:
+def _deliver(profilers: list[Base], job: Job, view: View) -> bool:
     """Prints and saves each report that has calls. Returns whether all went well."""
-    number, problems = 0, []
+    number, problems, views_refused = 0, [], []
+    fitted: View = {"width": shutil.get_terminal_size().columns if sys.stdout.isatty() else None}
     for profiler in profilers:
         try:
             report = profiler.report()
@@ -85,15 +63,22 @@ def _deliver(profilers: list[Base], outputs: Sequence[str], all_rows: bool) -> b
             continue
         if not report.rows:
             continue
+        try:
+            table = report.table(**(view | fitted))
+        except Error as why:
+            # A phase that only some of the script's models have is no mistake.
+            views_refused.append((report, str(why)))
+            continue
         number += 1
-        for path in outputs:
-            try:
-                print("saved", request("save", report=report._json, path=path, number=number), file=sys.stderr)
-            except Error as why:
-                problems.append(str(why))
-        width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-        with suppress(BrokenPipeError):
-            os.write(sys.stdout.fileno(), report.table(all_rows=all_rows, width=width).encode())
+        problems += _save_and_print(report, table, job, view, number)
+        try:
+            profiler._control("check_files")
+        except Error as why:
+            problems.append(str(why))
+    if not number:
+        # No report has the phase. They are delivered whole, so that a slip in its name loses nothing.
+        for number, (report, refusal) in enumerate(views_refused, 1):
+            problems += [*_save_and_print(report, report.table(**fitted), job, {}, number), refusal]
     if not number and not problems:
         problems.append("nothing was measured: the script ran no TVM VM or ONNX Runtime session past the warm-up")
     for problem in problems:
@@ -101,16 +86,25 @@ def _deliver(profilers: list[Base], outputs: Sequence[str], all_rows: bool) -> b
     return not problems
 
 
-def run(argv: list[str], settings: Settings, outputs: Sequence[str], all_rows: bool) -> int:
+def _save_and_print(report: Report, table: str, job: Job, view: View, number: int) -> list[str]:
+    """Returns why files could not be saved."""
+    delivery = deliver(report, job, view, number)
+    for path in delivery.saved:
+        print("saved", path, file=sys.stderr)
+    with suppress(BrokenPipeError):
+        os.write(sys.stdout.fileno(), table.encode())
+    return delivery.errors
+
+
+def run(argv: list[str], job: Job, view: View) -> int:
     """What was measured is delivered even when the script fails."""
     profilers: list[Base] = []
-    patches = {"tvm.runtime.vm": _patch_tvm, "onnxruntime": _patch_ort}
-    sys.meta_path.insert(
-        0, _AfterImport({name: functools.partial(it, settings, profilers) for name, it in patches.items()})
-    )
+    # Each executor is patched only once the script imports it, so that the script can set its environment first.
+    for module, patch in {"tvm.runtime.vm": _patch_tvm, "onnxruntime": _patch_ort}.items():
+        wrapt.register_post_import_hook(functools.partial(patch, job.settings, profilers), module)
     # The script may change the working directory.
-    outputs = [os.path.abspath(path) for path in outputs]
-    settings["plugins"] = [os.path.abspath(path) for path in settings["plugins"] or ()]
+    job.outputs = [os.path.abspath(path) for path in job.outputs]
+    job.settings["plugins"] = [os.path.abspath(path) for path in job.settings["plugins"] or ()]
     sys.argv, sys.path[0] = argv, os.path.dirname(os.path.abspath(argv[0]))
     process = os.getpid()
     try:
@@ -121,5 +115,5 @@ def run(argv: list[str], settings: Settings, outputs: Sequence[str], all_rows: b
     finally:
         with suppress(BrokenPipeError):
             sys.stdout.flush()
-        succeeded = os.getpid() != process or _deliver(profilers, outputs, all_rows)
+        succeeded = os.getpid() != process or _deliver(profilers, job, view)
     return 0 if succeeded else 1

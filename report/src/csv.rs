@@ -44,7 +44,10 @@ fn as_value(total: &Total, is_whole: bool) -> Value {
     (value.status, value.runs) = (total.status, total.runs);
     value.self_sum = if is_whole { total.sum } else { total.unattributed };
     if is_whole {
-        (value.run_stddev, value.value) = (total.run_stddev, total.value);
+        value.run_stddev = total.run_stddev;
+        value.median = total.median;
+        value.p99 = total.p99;
+        value.value = total.value;
     }
     value
 }

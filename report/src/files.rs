@@ -1,20 +1,10 @@
 //! Files in and out.
 
-use crate::tvm::TvmReport;
+use crate::json::{Document, LIMIT};
 use atomic_write_file::AtomicWriteFile;
-use opmeter_core::{Error, ErrorKind, Report, Result};
+use opmeter_core::{Error, ErrorKind, Result};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-
-pub const LIMIT: (u64, &str) = (1 << 30, "1 GiB for a report");
-
-/// A report as it was stored.
-pub enum Document {
-    /// In opmeter's format.
-    Own(Report),
-    /// In TVM's.
-    Tvm(TvmReport),
-}
 
 fn unreadable(origin: &str, why: String) -> Error {
     Error::new(ErrorKind::Report, format!("cannot read {origin}: {why}"))
@@ -30,14 +20,6 @@ impl Document {
     /// Reads JSON. `origin` names it in errors.
     pub fn parse(text: &str, origin: &str) -> Result<Self> {
         crate::json::read(text).map_err(|why| unreadable(origin, why))
-    }
-
-    /// Either kind as opmeter's.
-    pub fn into_report(self) -> Report {
-        match self {
-            Self::Own(report) => report,
-            Self::Tvm(report) => report.to_report(),
-        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The formats, by name and by extension.
 
-use crate::View;
 use crate::tvm::TvmReport;
+use crate::view::View;
 use opmeter_core::{Error, Report, Result, fail, suggestion};
 use std::path::Path;
 
@@ -93,7 +93,7 @@ impl Format {
             Self::Table => crate::table::render(report, view),
             Self::Json => crate::json::write(report)?,
             Self::Csv => crate::csv::write(report)?,
-            Self::Html => crate::html::write(report)?,
+            Self::Html => crate::html::write(report, view)?,
             Self::Trace => crate::trace::write(report)?,
             Self::TvmJson => TvmReport::of(report).json(),
             Self::TvmCsv => TvmReport::of(report).csv(),

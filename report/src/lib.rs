@@ -11,16 +11,20 @@ mod files;
 mod format;
 mod html;
 mod json;
+mod merge;
+mod overhead;
+mod phases;
 mod table;
 mod text;
 mod trace;
 pub mod tvm;
 mod view;
 
-pub use combine::merge;
 pub use diff::{Change, Diff, DiffOptions, Verdict};
-pub use files::{Document, check_writable, numbered, write_whole};
+pub use files::{check_writable, numbered, write_whole};
 pub use format::Format;
+pub use json::Document;
+pub use merge::{NamedReport, merge};
 pub use text::printable;
 pub use view::{GroupBy, View};
 
@@ -60,7 +64,8 @@ impl ReportExt for Report {
     }
 
     fn merge(reports: &[Self]) -> Result<Self> {
-        merge(reports.iter().enumerate().map(|(at, report)| (format!("report {}", at + 1), report)).collect())
+        let named = |(number, report)| NamedReport { name: format!("report {number}"), report };
+        merge(&(1..).zip(reports).map(named).collect::<Vec<_>>())
     }
 
     fn table(&self) -> String {

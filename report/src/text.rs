@@ -1,14 +1,20 @@
 //! Numbers and names for people to read.
 
 use comfy_table::{CellAlignment, Table, presets};
-use opmeter_core::report::{Metric, Report};
+use opmeter_core::report::{Metric, Report, Runs};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// Text with its control characters spelt out, so that a name cannot drive a terminal.
 pub fn printable(text: &str) -> String {
     let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut shown = String::with_capacity(text.len());
-    text.chars().for_each(|c| if is_unsafe(c) { shown.extend(c.escape_default()) } else { shown.push(c) });
+    for c in text.chars() {
+        if is_unsafe(c) {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
     shown
 }
 
@@ -91,18 +97,23 @@ pub fn grid(lines: Vec<Vec<String>>, is_left: impl Fn(usize) -> bool) -> String 
 
 /// Breaks a paragraph at spaces, and indents the lines after the first.
 pub fn wrap(text: &str, width: Option<usize>) -> String {
-    let (mut lines, mut used) = (String::new(), 0);
-    for word in printable(text).split(' ') {
-        let gap = match used {
-            0 => "",
-            _ if width.is_some_and(|width| used + 1 + word.width() > width) => "\n  ",
-            _ => " ",
-        };
-        used = word.width() + if gap.len() > 1 { 2 } else { used + gap.len() };
-        lines += gap;
-        lines += word;
-    }
-    lines + "\n"
+    // Long words stay whole, since they are often names or paths that get copied.
+    let options = textwrap::Options::new(width.unwrap_or(usize::MAX))
+        .subsequent_indent("  ")
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(&printable(text), options) + "\n"
+}
+
+/// How many runs were left out for each reason that applies, as in `2 warm-up`.
+pub fn left_out(runs: Runs) -> Vec<String> {
+    let reasons =
+        [(runs.warmup, "warm-up"), (runs.unsampled, "unsampled"), (runs.failed, "failed"), (runs.unseen, "unseen")];
+    reasons
+        .into_iter()
+        .filter(|&(runs, _)| runs > 0)
+        .map(|(runs, reason)| format!("{} {reason}", count(runs as f64)))
+        .collect()
 }
 
 pub fn plain(value: &serde_json::Value) -> String {

@@ -1,9 +1,12 @@
-//! Grouping, filtering, sorting, and subtracting overhead.
+//! Choosing a phase, grouping, filtering, sorting, and subtracting overhead.
 
-use crate::combine::group;
-use opmeter_core::report::{Number, Report, Row};
-use opmeter_core::{Error, Result, fail, suggestion};
+use crate::combine::{Part, group, join};
+use crate::overhead;
+use crate::phases::{keep_only, model_name, phase_name, phases_or_whole};
+use opmeter_core::report::{Metric, Phase, Report, Row};
+use opmeter_core::{Error, Result, derive, fail, mark_estimates, suggestion};
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 /// The row that takes those a filter leaves out, so that totals still reconcile.
 pub const FILTERED: &str = "(filtered out)";
@@ -16,6 +19,10 @@ pub enum GroupBy {
     Op,
     /// The same name, whatever the shapes and device.
     Name,
+    /// The same phase, whatever the model.
+    Phase,
+    /// The same model, whatever the phase.
+    Model,
 }
 
 impl std::str::FromStr for GroupBy {
@@ -25,7 +32,9 @@ impl std::str::FromStr for GroupBy {
         match name.trim().to_ascii_lowercase().as_str() {
             "op" => Ok(Self::Op),
             "name" => Ok(Self::Name),
-            _ => fail!(Config, "rows can be grouped by `op` or `name`, not by `{name}`"),
+            "phase" => Ok(Self::Phase),
+            "model" => Ok(Self::Model),
+            _ => fail!(Config, "rows can be grouped by `op`, `name`, `phase` or `model`, not by `{name}`"),
         }
     }
 }
@@ -35,6 +44,7 @@ impl std::str::FromStr for GroupBy {
 #[must_use]
 pub struct View {
     pub(crate) by: Option<GroupBy>,
+    phase: Option<String>,
     filter: Vec<String>,
     exclude: Vec<String>,
     pub(crate) sort: Option<String>,
@@ -53,6 +63,12 @@ impl View {
     /// Groups rows.
     pub fn by(mut self, by: GroupBy) -> Self {
         self.by = Some(by);
+        self
+    }
+
+    /// Keeps only the runs of the phase with this name. The name of a model, or `MODEL/PHASE`, works too.
+    pub fn phase(mut self, name: &str) -> Self {
+        self.phase = Some(name.into());
         self
     }
 
@@ -103,85 +119,140 @@ impl View {
     #[doc(hidden)]
     pub fn is_plain(&self) -> bool {
         self.by.is_none()
+            && self.phase.is_none()
             && self.filter.is_empty()
             && self.exclude.is_empty()
             && self.sort.is_none()
             && !self.subtract_overhead
     }
 
-    /// The report with its rows grouped, filtered, sorted and corrected.
+    /// The report with its runs chosen, and its rows corrected, grouped, filtered and sorted.
     pub fn apply<'a>(&self, report: &'a Report) -> Result<Cow<'a, Report>> {
         if self.is_plain() {
             return Ok(Cow::Borrowed(report));
         }
         let mut report = report.clone();
-        if self.subtract_overhead {
-            subtract_overhead(&mut report);
+        if let Some(name) = &self.phase {
+            keep_only(&mut report, name)?;
+            mark_estimates(&mut report);
         }
-        group(&mut report, |row| {
-            let holds = |text: &String| row.name.to_lowercase().contains(text) || row.op.to_lowercase().contains(text);
-            match self.by {
-                _ if self.exclude.iter().any(holds) || !(self.filter.is_empty() || self.filter.iter().any(holds)) => {
-                    Some(FILTERED.into())
-                }
-                Some(GroupBy::Op) if !row.op.is_empty() => Some(row.op.clone()),
-                by => by.map(|_| row.name.clone()),
-            }
-        })?;
-        if let Some(name) = &self.sort {
-            let Some(metric) = report.metrics.iter().position(|metric| metric.name.eq_ignore_ascii_case(name)) else {
-                fail!(
-                    Report,
-                    "cannot sort by `{name}`: the report has no such metric{}",
-                    suggestion(name, report.metrics.iter().map(|it| &*it.name))
-                );
-            };
-            let order = order(&report, Some(metric));
-            let mut places = vec![0; order.len()];
-            order.iter().enumerate().for_each(|(place, &at)| places[at] = place);
-            report.calls.iter_mut().for_each(|call| call.row = places[call.row]);
-            report.rows = order.iter().map(|&at| std::mem::take(&mut report.rows[at])).collect();
+        if self.subtract_overhead {
+            overhead::subtract(&mut report);
+        }
+        if self.is_by_runs() {
+            self.group_runs(&mut report)?;
+            mark_estimates(&mut report);
+        } else {
+            self.group_rows(&mut report)?;
+        }
+        derive(&mut report);
+        if let Some(metric) = &self.sort {
+            sort(&mut report, metric)?;
         }
         Ok(Cow::Owned(report))
     }
+
+    /// Whether it groups calls by the runs that they were made in, and not by what they are.
+    pub(crate) fn is_by_runs(&self) -> bool {
+        matches!(self.by, Some(GroupBy::Phase | GroupBy::Model))
+    }
+
+    /// The name of the group that a row of this phase goes into; `None` if it stays as it is.
+    fn group_of(&self, row: &Row, phase: &Phase) -> Option<String> {
+        let holds = |text: &String| row.name.to_lowercase().contains(text) || row.op.to_lowercase().contains(text);
+        let is_wanted = self.filter.is_empty() || self.filter.iter().any(holds);
+        if !is_wanted || self.exclude.iter().any(holds) {
+            return Some(FILTERED.into());
+        }
+        let name = match self.by? {
+            GroupBy::Op if !row.op.is_empty() => &row.op,
+            GroupBy::Op | GroupBy::Name => &row.name,
+            GroupBy::Phase => phase_name(phase),
+            GroupBy::Model => model_name(phase),
+        };
+        Some(name.into())
+    }
+
+    /// Groups the report's own rows, and those of each phase in the same way.
+    fn group_rows(&self, report: &mut Report) -> Result<()> {
+        let any_phase = Phase::default();
+        let grouped = group(&report.rows, &report.metrics, |row| self.group_of(row, &any_phase))?;
+        report.rows = grouped.rows;
+        for call in &mut report.calls {
+            call.row = grouped.places[call.row];
+        }
+        for phase in &mut report.phases {
+            phase.rows = group(&phase.rows, &report.metrics, |row| self.group_of(row, phase))?.rows;
+        }
+        Ok(())
+    }
+
+    /// Makes one row for each phase or model. Its values are its share of the average run, so that rows still add up.
+    fn group_runs(&self, report: &mut Report) -> Result<()> {
+        let mut phases = phases_or_whole(report).into_owned();
+        for phase in &mut phases {
+            phase.rows = group(&phase.rows, &report.metrics, |row| self.group_of(row, phase))?.rows;
+            for row in &mut phase.rows {
+                // Only the name may tell groups apart, whatever the rows in one of them happen to agree on.
+                for text in [&mut row.op, &mut row.device, &mut row.shapes, &mut row.shape_range] {
+                    text.clear();
+                }
+            }
+        }
+        let joined = join(&phases.iter().map(Part::from).collect::<Vec<_>>(), &report.metrics)?;
+        let rows: Vec<_> = joined.rows.into_values().collect();
+        let places: HashMap<_, _> = rows.iter().enumerate().map(|(place, row)| (row.name.as_str(), place)).collect();
+        report.calls.retain_mut(|call| {
+            let name = phases.get(call.phase).and_then(|phase| self.group_of(&report.rows[call.row], phase));
+            let Some(&place) = name.and_then(|name| places.get(name.as_str())) else { return false };
+            call.row = place;
+            true
+        });
+        report.rows = rows;
+        for (name, value) in report.rows.iter_mut().flat_map(|row| &mut row.values).filter(|(_, value)| value.runs > 0)
+        {
+            // Calls outside any run make a phase of their own, which must not add a run to the others'.
+            value.runs = report.totals.get(name).map_or(value.runs, |total| total.runs.max(1));
+        }
+        if !report.phases.is_empty() {
+            report.phases = phases;
+        }
+        Ok(())
+    }
 }
 
-/// The places of the rows, from the greatest value of a metric to the least.
-pub fn order(report: &Report, metric: Option<usize>) -> Vec<usize> {
-    let figure = |row: &Row| {
-        let metric = &report.metrics[metric?];
-        row.values.get(&metric.name).filter(|_| row.name != FILTERED)?.figure(metric)
+fn sort(report: &mut Report, name: &str) -> Result<()> {
+    let Some(metric) = report.metric(name).cloned() else {
+        let known = report.metrics.iter().map(|metric| &*metric.name);
+        fail!(Report, "cannot sort by `{name}`: the report has no such metric{}", suggestion(name, known));
     };
-    let figures: Vec<_> = report.rows.iter().map(|row| figure(row).unwrap_or(f64::NEG_INFINITY)).collect();
+    let places = sort_rows(&mut report.rows, &metric);
+    for call in &mut report.calls {
+        call.row = places[call.row];
+    }
+    for phase in &mut report.phases {
+        sort_rows(&mut phase.rows, &metric);
+    }
+    Ok(())
+}
+
+/// Returns the new place of each row.
+fn sort_rows(rows: &mut Vec<Row>, metric: &Metric) -> Vec<usize> {
+    let mut places = vec![0; rows.len()];
+    let mut sorted = Vec::with_capacity(rows.len());
+    for old_place in greatest_first(rows, metric) {
+        places[old_place] = sorted.len();
+        sorted.push(std::mem::take(&mut rows[old_place]));
+    }
+    *rows = sorted;
+    places
+}
+
+/// The places of the rows, from the greatest value of a metric to the least. What was filtered out comes last.
+pub fn greatest_first(rows: &[Row], metric: &Metric) -> Vec<usize> {
+    let figure = |row: &Row| row.values.get(&metric.name).filter(|_| row.name != FILTERED)?.figure(metric);
+    let figures: Vec<_> = rows.iter().map(|row| figure(row).unwrap_or(f64::NEG_INFINITY)).collect();
     let mut order: Vec<_> = (0..figures.len()).collect();
     order.sort_by(|&a, &b| figures[b].total_cmp(&figures[a]));
     order
-}
-
-/// No value goes below zero, and the total loses what the rows lose.
-fn subtract_overhead(report: &mut Report) {
-    let take = |from: &mut Option<i64>, overhead: Option<i64>| {
-        let taken = overhead.unwrap_or(0).clamp(0, from.unwrap_or(0).max(0));
-        *from = from.map(|value| value - taken);
-        taken
-    };
-    for (name, total) in &mut report.totals {
-        let mut all = take(&mut total.unattributed, total.overhead.take());
-        for value in report.rows.iter_mut().filter_map(|row| row.values.get_mut(name)) {
-            let taken = take(&mut value.self_sum, value.overhead.take());
-            take(&mut value.sum, Some(taken));
-            all = all.saturating_add(taken);
-            let each = taken as f64 / value.calls.max(1) as f64;
-            let less = |one: f64| (one - each).max(0.0);
-            if taken > 0 {
-                for number in [&mut value.min, &mut value.max, &mut value.median, &mut value.p99].into_iter().flatten()
-                {
-                    *number = Number::Float(less(number.to_f64()));
-                }
-                value.mean.iter_mut().chain(&mut value.repeats).for_each(|one| *one = less(*one));
-            }
-        }
-        total.sum = total.sum.map(|sum| sum.saturating_sub(all));
-    }
-    report.configuration.insert("overhead".into(), "subtracted".into());
 }

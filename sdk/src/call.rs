@@ -35,7 +35,7 @@ impl Call {
     pub fn tensors(&self) -> Option<impl Iterator<Item = Tensor<'_>>> {
         // SAFETY: the host keeps the list and the tensors for this hook.
         let list = unsafe { array(self.0.tensors, self.0.tensor_count as usize) };
-        // SAFETY: as above.
+        // SAFETY: each item of the list is a true record, which the host keeps for this hook.
         let tensors = list.iter().filter_map(|&raw| unsafe { Tensor::from_raw(raw) });
         (self.0.flags & OPMETER_CALL_HAS_TENSORS != 0).then_some(tensors)
     }

@@ -2,7 +2,8 @@
 
 use crate::abi::*;
 use crate::ffi::c_text;
-use crate::{Call, Metric, Result, Slot};
+use crate::{Call, Metric, Slot};
+use anyhow::{Result, anyhow, bail};
 use std::fmt::Display;
 use std::str::FromStr;
 use std::sync::{Arc, Mutex};
@@ -161,9 +162,9 @@ impl Setup {
     /// The value of one of [`Collector::OPTIONS`].
     pub fn option<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T> {
         let Some((_, value)) = self.options.iter().find(|(key, _)| *key == name) else {
-            crate::bail!("option `{name}` is not in OPTIONS");
+            bail!("option `{name}` is not in OPTIONS");
         };
-        value.trim().parse().map_err(|why| crate::anyhow!("option `{name}` cannot be `{value}`: {why}"))
+        value.trim().parse().map_err(|why| anyhow!("option `{name}` cannot be `{value}`: {why}"))
     }
 
     /// Declares a metric, and returns its slot. The host reports only those that the user wants.

@@ -1,6 +1,7 @@
 //! The short way to write a collector.
 
-use crate::{Call, Collector, Cost, Metric, Reader, Result, Setup, Slot};
+use crate::{Call, Collector, Cost, Metric, Reader, Setup, Slot};
+use anyhow::Result;
 use std::marker::PhantomData;
 
 /// "Read these counters now." Each calling thread opens its own.

@@ -2,10 +2,10 @@
 
 use crate::abi::*;
 use crate::counters::Simple;
-use crate::ffi::{array, c_text, panic_text, sized, text};
-use crate::{Call, Collector, Counters, Notes, Reader, Result, Setup, Slot};
+use crate::ffi::{array, c_text, catch_panic, sized, text};
+use crate::{Call, Collector, Counters, Notes, Reader, Setup, Slot};
+use anyhow::{Error, Result, anyhow, bail};
 use std::ffi::{CString, c_void};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// The entry function of a [`Collector`] or [`Counters`] type, for use without a library file.
 #[macro_export]
@@ -82,7 +82,7 @@ pub struct Table {
 
 // SAFETY: a table is never changed, and points only into its own memory.
 unsafe impl Send for Table {}
-// SAFETY: as above.
+// SAFETY: a table is never changed, so threads can share it.
 unsafe impl Sync for Table {}
 
 impl Table {
@@ -148,25 +148,26 @@ struct Open<R> {
     slots: usize,
 }
 
-/// The panic boundary. `error` is null or the host's buffer.
+/// Turns an error or a panic into a status, with its cause in `error`, which is null or the host's buffer.
 #[inline(always)]
 unsafe fn guard(error: *mut OpmeterError, work: impl FnOnce() -> Result<()>) -> i32 {
     #[cold]
-    fn fail(error: Option<&mut OpmeterError>, why: std::thread::Result<crate::Error>) -> i32 {
+    fn fail(error: Option<&mut OpmeterError>, why: Error) -> i32 {
         if let Some(error) = error {
-            error.set(&match why {
-                Ok(why) => format!("{why:#}"),
-                Err(panic) => format!("it panicked: {}", panic_text(&*panic)),
-            });
+            error.set(&format!("{why:#}"));
         }
         OPMETER_FAILED
     }
-    let why = match catch_unwind(AssertUnwindSafe(work)) {
+    #[cold]
+    fn panicked(message: String) -> Error {
+        anyhow!("it panicked: {message}")
+    }
+    let why = match catch_panic(work) {
         Ok(Ok(())) => return OPMETER_OK,
-        Ok(Err(why)) => Ok(why),
-        Err(panic) => Err(panic),
+        Ok(Err(why)) => why,
+        Err(message) => panicked(message),
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller promises that `error` is null or the host's buffer.
     fail(unsafe { error.as_mut() }, why)
 }
 
@@ -180,7 +181,7 @@ unsafe extern "C" fn create<C: Collector>(
     unsafe {
         guard(error, || {
             let (Some(host), Some(request)) = (sized(host, 32), sized(request, 40)) else {
-                crate::bail!("the host's records are shorter than those of ABI 1.0");
+                bail!("the host's records are shorter than those of ABI 1.0");
             };
             let count = request.name_count as usize;
             let names = array(request.names, count).iter().zip(array(request.sets, count));
@@ -246,7 +247,8 @@ unsafe extern "C" fn hook<R: Reader, const START: bool>(
     call: *const OpmeterCall,
     slots: *mut OpmeterSlot,
 ) -> i32 {
-    // SAFETY: as in `prepare`; the host gives one slot for each declaration, and both wrappers are transparent.
+    // SAFETY: `reader` came from `open_reader`, and only this thread uses it. The host gives one slot for each
+    // declaration, and `Call` and `Slot` are transparent wrappers of its records.
     unsafe {
         let (open, call) = (&mut *reader.cast::<Open<R>>(), &*call.cast::<Call>());
         let slots = std::slice::from_raw_parts_mut(slots.cast::<Slot>(), open.slots);
@@ -255,7 +257,7 @@ unsafe extern "C" fn hook<R: Reader, const START: bool>(
 }
 
 unsafe extern "C" fn cancel<R: Reader>(reader: *mut c_void, call: *const OpmeterCall) {
-    // SAFETY: as in `hook`.
+    // SAFETY: `reader` came from `open_reader`, only this thread uses it, and `Call` wraps the record transparently.
     unsafe {
         guard(std::ptr::null_mut(), || {
             (*reader.cast::<Open<R>>()).reader.cancel(&*call.cast());
@@ -270,7 +272,8 @@ unsafe extern "C" fn resolve<R: Reader>(
     count: u64,
     error: *mut OpmeterError,
 ) -> i32 {
-    // SAFETY: as in `hook`; the rows do not overlap.
+    // SAFETY: `reader` came from `open_reader`, and only this thread uses it. The host gives `count` rows that do
+    // not overlap, each with one slot for each declaration.
     unsafe {
         let open = &mut *reader.cast::<Open<R>>();
         let row = |&row: &*mut OpmeterSlot| std::slice::from_raw_parts_mut(row.cast::<Slot>(), open.slots);

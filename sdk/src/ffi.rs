@@ -1,4 +1,4 @@
-//! Text and sized records, as both sides of the ABI pass them.
+//! What both sides of the ABI need: text, sized records, and the panic boundary.
 
 use crate::abi::OpmeterError;
 use std::borrow::Cow;
@@ -52,10 +52,17 @@ pub unsafe fn sized<T>(record: *const T, minimum: usize) -> Option<T> {
     }
 }
 
-/// The message of a caught panic.
-pub fn panic_text(panic: &(dyn std::any::Any + Send)) -> &str {
-    let owned = panic.downcast_ref::<String>().map(String::as_str);
-    owned.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+/// The one panic boundary. Each function that foreign code calls does its work in here, and gets a panic's message back.
+#[inline(always)]
+pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+    #[cold]
+    fn message(panic: Box<dyn std::any::Any + Send>) -> String {
+        match panic.downcast::<String>() {
+            Ok(message) => *message,
+            Err(panic) => panic.downcast_ref::<&str>().copied().unwrap_or("no message").into(),
+        }
+    }
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(message)
 }
 
 impl Default for OpmeterError {

@@ -2,7 +2,7 @@
 
 use crate::abi::*;
 use crate::export::Entry;
-pub use crate::ffi::{array, c_text, panic_text, sized, text};
+pub use crate::ffi::{array, c_text, catch_panic, sized, text};
 pub use crate::reading::{Decoder, ESTIMATED, Gap, INCOMPLETE, Reading, SIMULATED};
 use std::ffi::{c_char, c_void};
 use std::ptr::{null, null_mut};
@@ -10,6 +10,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 /// The shortest descriptor ends after the required functions.
 const DESCRIPTOR_MINIMUM: usize = std::mem::offset_of!(OpmeterDescriptor, destroy);
+
+/// The most metrics that a collector may declare. Each takes a slot in every event of every thread's log.
+const MAX_DECLARED: usize = 4096;
+/// The most that it may declare when it is only asked for a list, which takes no slots.
+const MAX_LISTED: usize = 65_536;
 
 type Hook = unsafe extern "C" fn(*mut c_void, *const OpmeterCall, *mut OpmeterSlot) -> i32;
 
@@ -30,7 +35,7 @@ pub struct Plugin {
 
 // SAFETY: a descriptor is constant and lasts as long as the process.
 unsafe impl Send for Plugin {}
-// SAFETY: as above.
+// SAFETY: a descriptor is constant, so threads can share it.
 unsafe impl Sync for Plugin {}
 
 impl Plugin {
@@ -98,7 +103,8 @@ impl Plugin {
             name_count: names.len() as u32,
             flags,
         };
-        let inbox = Arc::new(Mutex::new(Inbox::default()));
+        let limit = if flags & OPMETER_REQUEST_LIST != 0 { MAX_LISTED } else { MAX_DECLARED };
+        let inbox = Arc::new(Mutex::new(Inbox { limit, metrics: Vec::new(), notes: Vec::new() }));
         let context = Arc::as_ptr(&inbox).cast_mut().cast();
         let host = Arc::new(OpmeterHost { size: size_of::<OpmeterHost>() as u64, context, declare, note });
         let (mut raw, mut error) = (null_mut(), OpmeterError::default());
@@ -107,6 +113,11 @@ impl Plugin {
         checked(status, &mut error)?;
         let mut instance = Instance { plugin: self.clone(), metrics: Vec::new(), raw, inbox, _host: host };
         let declared = std::mem::take(&mut instance.inbox().metrics);
+        if declared.len() > limit {
+            return Err(format!(
+                "it declares more metrics than the limit of {limit}; it should declare only those that are asked for"
+            ));
+        }
         instance.metrics = declared.into_iter().collect::<Result<_, _>>()?;
         check_declarations(&instance.metrics)?;
         Ok(instance)
@@ -115,7 +126,7 @@ impl Plugin {
 
 // SAFETY: the callbacks lock what `context` points to.
 unsafe impl Send for OpmeterHost {}
-// SAFETY: as above.
+// SAFETY: the record is never changed, and its callbacks lock what `context` points to.
 unsafe impl Sync for OpmeterHost {}
 
 /// The host's copy of a metric's declaration.
@@ -145,7 +156,7 @@ impl Declared {
     unsafe fn copy(metric: *const OpmeterMetric, slot: usize) -> Result<Self, String> {
         // SAFETY: the plugin passes a true record, whose text lasts for the callback.
         let raw = unsafe { sized(metric, 104) }.ok_or("it declares a metric whose record is null or too short")?;
-        // SAFETY: as above.
+        // SAFETY: each text of the record is null or ends with a zero byte, and lasts for the callback.
         let owned = |field: *const c_char| (!field.is_null()).then(|| unsafe { text(field) }.into_owned());
         let name = owned(raw.name).filter(|name| !name.is_empty()).ok_or("it declares a metric with no name")?;
         if !(raw.scale.is_finite() && raw.scale >= 0.0) {
@@ -190,8 +201,10 @@ fn check_declarations(metrics: &[Declared]) -> Result<(), String> {
     Ok(())
 }
 
-#[derive(Default)]
+/// What a collector has sent through the host's callbacks.
 struct Inbox {
+    /// Only one declaration past this many is kept, which is enough to refuse the collector.
+    limit: usize,
     metrics: Vec<Result<Declared, String>>,
     notes: Vec<String>,
 }
@@ -199,7 +212,9 @@ struct Inbox {
 unsafe extern "C" fn declare(context: *mut c_void, metric: *const OpmeterMetric) {
     // SAFETY: `context` is the instance's inbox, and the record is the plugin's promise.
     unsafe {
-        if let Ok(mut inbox) = (*context.cast::<Mutex<Inbox>>()).lock() {
+        if let Ok(mut inbox) = (*context.cast::<Mutex<Inbox>>()).lock()
+            && inbox.metrics.len() <= inbox.limit
+        {
             let slot = inbox.metrics.len();
             inbox.metrics.push(Declared::copy(metric, slot));
         }
@@ -207,7 +222,7 @@ unsafe extern "C" fn declare(context: *mut c_void, metric: *const OpmeterMetric)
 }
 
 unsafe extern "C" fn note(context: *mut c_void, note: *const c_char) {
-    // SAFETY: as in `declare`.
+    // SAFETY: `context` is the instance's inbox, and the plugin passes C text.
     let (inbox, note) = unsafe { (&*context.cast::<Mutex<Inbox>>(), text(note).into_owned()) };
     if let Ok(mut inbox) = inbox.lock()
         && inbox.notes.len() < 32
@@ -235,7 +250,7 @@ pub struct Instance {
 
 // SAFETY: the ABI lets any thread open readers on an instance, and destroy it.
 unsafe impl Send for Instance {}
-// SAFETY: as above.
+// SAFETY: the ABI lets several threads open readers on an instance at once.
 unsafe impl Sync for Instance {}
 
 impl Instance {
@@ -362,13 +377,23 @@ pub struct OwnedSite {
 
 // SAFETY: the record is never changed, and points only into its own text.
 unsafe impl Send for OwnedSite {}
-// SAFETY: as above.
+// SAFETY: the record is never changed, so threads can share it.
 unsafe impl Sync for OwnedSite {}
 
+/// The texts of a site record.
+#[derive(Clone, Copy, Default)]
+#[allow(missing_docs, reason = "the fields are those of `OpmeterSite`")]
+pub struct SiteTexts<'a> {
+    pub name: &'a str,
+    pub op: &'a str,
+    pub device: &'a str,
+    pub shapes: &'a str,
+}
+
 impl OwnedSite {
-    /// A site from its name, operator, device and shapes.
-    pub fn new(id: usize, fields: [&str; 4]) -> Self {
-        let texts = fields.map(c_text);
+    /// Copies the texts into a record.
+    pub fn new(id: usize, site: SiteTexts<'_>) -> Self {
+        let texts = [site.name, site.op, site.device, site.shapes].map(c_text);
         let [name, op, device, shapes] = texts.each_ref().map(|text| text.as_ptr());
         let raw = OpmeterSite { size: size_of::<OpmeterSite>() as u64, name, op, device, shapes, id: id as u64 };
         Self { raw, _texts: texts }

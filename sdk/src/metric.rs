@@ -66,7 +66,7 @@ pub struct Metric<'a> {
 
 // SAFETY: the pointers in `raw` are always null.
 unsafe impl Send for Metric<'_> {}
-// SAFETY: as above.
+// SAFETY: the pointers in `raw` are always null, and nothing in it is changed through a reference.
 unsafe impl Sync for Metric<'_> {}
 
 impl<'a> Metric<'a> {

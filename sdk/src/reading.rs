@@ -21,7 +21,7 @@ pub struct Reading {
 }
 
 /// Why a call has no value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Gap {
     /// A slot was not written.
     Unwritten,

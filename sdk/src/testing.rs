@@ -1,8 +1,9 @@
 //! Unit-test a collector with no model. The crate's front page has an example.
 
 use crate::abi::*;
-use crate::host::{Instance, OpenReader, OwnedSite, Plugin, blank_call};
-use crate::{Entry, Error, Result, Role, Tensor};
+use crate::host::{Instance, OpenReader, OwnedSite, Plugin, SiteTexts, blank_call};
+use crate::{Entry, Role, Tensor};
+use anyhow::{Error, Result, bail};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -22,7 +23,7 @@ impl Harness {
     pub fn with(entry: Entry, metrics: &[&str], options: &[(&str, &str)]) -> Result<Self> {
         let plugin = Plugin::linked(entry).map_err(Error::msg)?;
         if let Some((key, _)) = options.iter().find(|(key, _)| plugin.options.iter().all(|[name, ..]| name != key)) {
-            crate::bail!("`{}` has no option `{key}`", plugin.name);
+            bail!("`{}` has no option `{key}`", plugin.name);
         }
         let names: Vec<_> = metrics.iter().map(|name| (name.to_string(), 0)).collect();
         let options: Vec<_> = options.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
@@ -61,7 +62,7 @@ impl Harness {
     }
 
     fn call(&self, pass: u32, tensors: &[Tensor<'_>], work: &mut dyn FnMut()) -> Result<[Vec<OpmeterSlot>; 2], String> {
-        let site = OwnedSite::new(0, ["test", "Test", "cpu0", ""]);
+        let site = OwnedSite::new(0, SiteTexts { name: "test", op: "Test", device: "cpu0", shapes: "" });
         let mut rows = [(); 2].map(|()| vec![OpmeterSlot::default(); self.instance.metrics.len()]);
         let lists = [Role::Output, Role::Input].map(|hidden| {
             let shown = tensors.iter().filter(|tensor| tensor.role() != hidden);

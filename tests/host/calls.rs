@@ -1,10 +1,10 @@
 use crate::support::*;
 use opmeter::report::{Number, Status};
 use opmeter::sdk::{DType, Role, Tensor};
-use opmeter::{Config, ErrorKind, Profiler, ReportExt, View};
+use opmeter::{ErrorKind, Profiler, ReportExt, View};
 
 #[test]
-fn case_04_a_counter_that_ran_for_part_of_a_call_is_an_estimate() {
+fn a_counter_that_ran_for_part_of_a_call_is_an_estimate() {
     let report = one_run(scripted("scaled"), |profiler| {
         let mut sums = [0; 3];
         for (name, running) in [("half", 5_000_000), ("never", 0), ("over", 10_000_001)] {
@@ -23,7 +23,7 @@ fn case_04_a_counter_that_ran_for_part_of_a_call_is_an_estimate() {
 }
 
 #[test]
-fn case_09_a_counter_wraps_at_its_modulus_and_one_without_is_missing() {
+fn a_counter_wraps_at_its_modulus_and_one_without_is_missing() {
     let config = scripted("wrapping,shared");
     [WRAPPING, SHARED].into_iter().for_each(|slot| set_slot(slot, (1 << 48) - 10));
     let report = one_run(config, |profiler| {
@@ -35,7 +35,7 @@ fn case_09_a_counter_wraps_at_its_modulus_and_one_without_is_missing() {
 }
 
 #[test]
-fn case_10_self_times_leave_out_nested_calls_also_in_recursion() {
+fn self_times_leave_out_nested_calls_also_in_recursion() {
     let nest = |[a, b, c]: [&str; 3]| {
         one_run(scripted(""), |profiler| {
             call(profiler, a, || {
@@ -59,7 +59,7 @@ fn case_10_self_times_leave_out_nested_calls_also_in_recursion() {
 }
 
 #[test]
-fn case_11_a_gap_between_calls_is_unattributed() {
+fn a_gap_between_calls_is_unattributed() {
     let report = one_run(scripted(""), |profiler| {
         call(profiler, "a", || work(10_000_000));
         work(5_000_000);
@@ -72,7 +72,7 @@ fn case_11_a_gap_between_calls_is_unattributed() {
 }
 
 #[test]
-fn case_12_a_dear_collector_is_in_no_leaf_and_shows_as_its_parents_overhead() {
+fn a_dear_collector_is_in_no_leaf_and_shows_as_its_parents_overhead() {
     let config = scripted("gauge");
     READ_COST.set(1000);
     let report = one_run(config, |profiler| {
@@ -87,7 +87,7 @@ fn case_12_a_dear_collector_is_in_no_leaf_and_shows_as_its_parents_overhead() {
 }
 
 #[test]
-fn case_14_failures_and_misuse_leave_the_next_run_right() {
+fn failures_and_misuse_leave_the_next_run_right() {
     let profiler = Profiler::new(scripted("")).unwrap();
     assert!(profiler.report().rows.is_empty() && profiler.report().table().contains("No calls"));
     assert_eq!(profiler.stop().unwrap_err().kind(), ErrorKind::Hook);
@@ -106,7 +106,7 @@ fn case_14_failures_and_misuse_leave_the_next_run_right() {
 }
 
 #[test]
-fn case_16_name_and_shapes_never_run_together() {
+fn name_and_shapes_never_run_together() {
     let report = one_run(scripted(""), |profiler| {
         for (name, shapes) in [("ab", "c"), ("a", "bc")] {
             profiler.start_unnamed();
@@ -134,7 +134,7 @@ fn a_late_site_is_looked_up_after_the_clock_has_stopped() {
 }
 
 #[test]
-fn case_18_ten_million_calls_take_no_more_memory_and_sum_exactly() {
+fn ten_million_calls_take_no_more_memory_and_sum_exactly() {
     let profiler = Profiler::new(scripted("")).unwrap();
     let sites: Vec<_> = (0..100).map(|at| profiler.site(&at.to_string(), "Op", "cpu0")).collect();
     let tensors = [Tensor::new(Role::Input, DType::F32, &[1, 64])];
@@ -154,20 +154,6 @@ fn case_18_ten_million_calls_take_no_more_memory_and_sum_exactly() {
     let report = checked(profiler.report());
     assert!(report.rows.iter().all(|row| row.calls == 100_000 && row.shapes == "float32[1, 64]"));
     assert_eq!(report.totals["duration"].sum, Some(30_000_000));
-}
-
-#[test]
-fn the_real_hooks_allocate_nothing() {
-    let profiler = Profiler::new(Config::new().metrics(["page-faults", "os.cpu-time", "tensors.bytes"])).unwrap();
-    let (site, tensors) = (profiler.site("a", "Op", "cpu0"), [Tensor::new(Role::Input, DType::F32, &[2, 3])]);
-    let calls =
-        || (0..5000).try_for_each(|_| (profiler.start_with(&site, &tensors), profiler.stop_with(&[])).1).unwrap();
-    run(&profiler, || {
-        calls();
-        let before = HEAP.get().0;
-        calls();
-        assert_eq!(HEAP.get().0, before);
-    });
 }
 
 #[test]

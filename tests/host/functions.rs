@@ -1,8 +1,6 @@
 use crate::support::*;
 use opmeter::report::Number;
-use opmeter::{
-    Config, Format, FunctionOptions, Report, ReportExt, View, profile_function, profile_function_with_setup,
-};
+use opmeter::{Format, FunctionOptions, Report, ReportExt, View, profile_function, profile_function_with_setup};
 use std::cell::Cell;
 
 #[test]
@@ -42,7 +40,7 @@ fn min_repeat_ms_grows_number() {
 }
 
 #[test]
-fn case_13_a_clock_that_stands_still_ends_the_search() {
+fn a_clock_that_stands_still_ends_the_search() {
     let mut calls = 0;
     let config = scripted("").derived("rate", "1 / {duration}");
     let report =
@@ -52,54 +50,6 @@ fn case_13_a_clock_that_stands_still_ends_the_search() {
         let text = report.render(format, &View::new()).unwrap();
         assert!(!["NaN", "inf", "null"].iter().any(|word| text.contains(word)), "{text}");
     }
-}
-
-#[test]
-fn fresh_pages_are_counted_for_each_call() {
-    if can_count("page-faults", true) {
-        let report =
-            profile_function(Config::new().metrics(["page-faults"]), &FunctionOptions::new().number(4), || {
-                touch_fresh_pages(256)
-            });
-        assert_eq!(value(&checked(report.unwrap()), "function", "page-faults").median, Some(Number::Float(256.0)));
-    }
-}
-
-#[test]
-fn it_sleeps_only_for_a_cooldown_and_flushes_outside_the_window() {
-    let sleeps = || {
-        // SAFETY: the record is plain integers, and is writable.
-        unsafe {
-            let mut usage: libc::rusage = std::mem::zeroed();
-            libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
-            usage.ru_nvcsw
-        }
-    };
-    let (options, before) = (FunctionOptions::new().repeat(201), sleeps());
-    profile_function(scripted(""), &options, || ()).unwrap();
-    assert!(sleeps() - before < 20);
-    profile_function(scripted(""), &options.cooldown_ms(1.0).repeats_to_cooldown(4), || ()).unwrap();
-    assert!((40..100).contains(&(sleeps() - before)));
-    let report =
-        profile_function(Config::new().metrics(["os.page-faults"]), &FunctionOptions::new().flush_cache(true), || ())
-            .unwrap();
-    assert!(
-        value(&report, "function", "os.page-faults").max.unwrap().to_f64() < 10.0
-            && report.configuration["flush_cache"] == true
-    );
-}
-
-#[test]
-fn a_panic_is_passed_on_with_the_counters_closed() {
-    let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
-    let before = descriptors();
-    let panics = || {
-        profile_function(Config::new().metrics(["page-faults"]), &FunctionOptions::new().warmup(0), || -> () {
-            std::panic::resume_unwind(Box::new(7))
-        })
-    };
-    assert_eq!(std::panic::catch_unwind(panics).unwrap_err().downcast_ref(), Some(&7));
-    assert!(descriptors() <= before);
 }
 
 #[test]

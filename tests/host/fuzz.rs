@@ -92,7 +92,7 @@ fn event_names() {
         "mem:0x1000/8:w,cs",
         "L1-dcache-load-misses:k@perf",
     ];
-    let perf = || Config::new().builtin(false).plugin(built("opmeter_plugin_perf"));
+    let perf = || Config::new().builtin(false).collector(opmeter::sdk::entry!(opmeter_perf::Perf));
     fuzz(&seeds, 2000, |text| {
         Profiler::new(perf().metrics([text]))
             .map_err(|why| assert!(!why.to_string().contains("panicked"), "{why}"))
@@ -121,16 +121,24 @@ fn imported_reports() {
     let mut own = measured(scripted("a1,peak").derived("r", "{a1} / {duration}").keep_calls(3).runs(2), |it| {
         call(it, "a", || call(it, "b", || work(5)))
     });
+    let phased = Profiler::new(scripted("a1,b1").keep_calls(4)).unwrap();
+    for name in ["p", "q", "q"] {
+        let _phase = opmeter::phase(name);
+        run(&phased, || call(&phased, "a", || work(5)));
+    }
+    let mut phased = phased.report();
     let mut function = opmeter::profile_function(scripted(""), &Default::default(), || work(3)).unwrap();
     // The same text on every machine, and so the same cases.
-    own.calls.iter_mut().for_each(|call| (call.thread, call.start) = (1, Some(1000)));
-    for report in [&mut own, &mut function] {
+    for report in [&mut own, &mut function, &mut phased] {
         report.configuration.shift_remove("machine");
+        report.calls.iter_mut().for_each(|call| (call.thread, call.start) = (1, Some(1000)));
+        report.kept_runs.iter_mut().for_each(|run| (run.thread, run.start) = (1, Some(1000)));
     }
-    let [a, b] = [&own, &function].map(|report| report.render(Format::Json, &View::new()).unwrap());
+    let [a, b, c] = [&own, &function, &phased].map(|report| report.render(Format::Json, &View::new()).unwrap());
     let seeds = [
         &a,
         &b,
+        &c,
         include_str!("../fixtures/tvm/collector_hash.json"),
         include_str!("../fixtures/tvm/two_devices_nested.json"),
     ];
@@ -148,6 +156,8 @@ fn imported_reports() {
             drop(
                 [
                     View::new().width(40),
+                    View::new().by(GroupBy::Phase),
+                    View::new().phase("q"),
                     View::new().by(GroupBy::Op).exclude("b").sort("duration").subtract_overhead(true),
                 ]
                 .map(|view| report.render(format, &view)),

@@ -5,11 +5,11 @@ use opmeter::{Config, Profiler};
 use std::mem::offset_of;
 
 fn faulty() -> Config {
-    Config::new().plugin(built("opmeter_test_plugin")).metrics(["reads"])
+    Config::new().plugin(test_plugin()).metrics(["reads"])
 }
 
 #[test]
-fn case_21_a_thread_may_outlive_the_profiler_whose_plugin_it_used() {
+fn a_thread_may_outlive_the_profiler_whose_plugin_it_used() {
     for _ in 0..2000 {
         let profiler = Profiler::new(faulty()).unwrap();
         let uses_and_drops = move || {
@@ -38,7 +38,7 @@ fn case_21_a_thread_may_outlive_the_profiler_whose_plugin_it_used() {
 }
 
 #[test]
-fn case_24_a_plugin_that_panics_is_retired_and_the_rest_goes_on() {
+fn a_plugin_that_panics_is_retired_and_the_rest_goes_on() {
     let mut outputs = Vec::new();
     let report = measured(faulty().option("faulty", "panic_at", 3).warmup(0).runs(5), |profiler| {
         call(profiler, "a", || outputs.push(outputs.len()))

@@ -61,7 +61,7 @@ fn play(profiler: &Profiler, steps: &[Step]) -> u64 {
             Step::Begin => {
                 began = began.or((open.is_empty() && runs.is_empty()).then_some(now));
                 runs.push(open.len());
-                std::mem::forget(profiler.begin_run());
+                let _ = profiler.open_run("");
             }
             Step::End | Step::CancelRun => {
                 let _ = profiler.end_run(matches!(step, Step::End));
@@ -127,7 +127,7 @@ proptest! {
     fn any_steps_reconcile_in_every_view(threads in scripts()) {
         let (report, counted) = profile(&threads);
         prop_assert!(report.totals["duration"].sum.unwrap_or(0) >= counted as i64);
-        for view in [View::new().by(GroupBy::Op), View::new().filter("n1").sort("gauge"), View::new().subtract_overhead(true)] {
+        for view in [View::new().by(GroupBy::Op), View::new().by(GroupBy::Phase), View::new().filter("n1").sort("gauge"), View::new().subtract_overhead(true)] {
             through_json(&report, &view);
         }
         FORMATS.into_iter().for_each(|format| drop(report.render(format, &View::new().width(60)).unwrap()));

@@ -71,7 +71,7 @@ fn the_table_in_each_view() {
 }
 
 #[test]
-fn case_17_large_counts_and_ratios_keep_their_values_and_bytes() {
+fn large_counts_and_ratios_keep_their_values_and_bytes() {
     let config = scripted("shared").derived("ratio", "0.1 + 0.2 * {duration}");
     let report = one_run(config, |profiler| call(profiler, "x", || (set_slot(SHARED, (1 << 53) + 1), work(1)).1));
     let loaded = Report::from_json(&json(&report)).unwrap();

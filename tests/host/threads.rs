@@ -1,6 +1,7 @@
 use crate::support::*;
 use opmeter::Profiler;
 use opmeter::report::Status;
+use opmeter::sdk::{DType, Role, Tensor};
 use std::sync::Barrier;
 
 #[test]
@@ -45,15 +46,61 @@ fn overlapping_callers_make_all_thread_values_estimates() {
     assert!(has_note(&report, "overlapped"));
 }
 
+fn on_a_worker(profiler: &Profiler, length: u64) {
+    std::thread::scope(|scope| drop(scope.spawn(|| call(profiler, "worker", || work(length)))));
+}
+
 #[test]
-fn a_workers_calls_in_a_run_that_failed_are_marked() {
-    let profiler = Profiler::new(scripted("")).unwrap();
-    let on_a_worker = || std::thread::scope(|scope| drop(scope.spawn(|| call(&profiler, "worker", || work(10)))));
-    run(&profiler, on_a_worker);
-    assert_eq!(value(&profiler.report(), "worker", "duration").status, Status::Exact);
+fn a_workers_calls_share_the_fate_of_their_run() {
+    let profiler = Profiler::new(scripted("").keep_calls(10)).unwrap();
+    run(&profiler, || on_a_worker(&profiler, 10));
     let failed = profiler.begin_run();
-    on_a_worker();
+    on_a_worker(&profiler, 1000);
     drop(failed);
+    run(&profiler, || on_a_worker(&profiler, 30));
     let report = checked(profiler.report());
-    assert!(value(&report, "worker", "duration").status == Status::Estimated && has_note(&report, "a run failed"));
+    let worker = value(&report, "worker", "duration");
+    assert_eq!((worker.status, worker.calls, worker.sum, report.calls.len()), (Status::Exact, 2, Some(40), 2));
+    assert_eq!(worker.run_stddev, Some(200f64.sqrt()));
+    // The caller's own clock stood still, so the total is more than the time that passed.
+    assert_eq!(report.totals["duration"].status, Status::Estimated);
+}
+
+#[test]
+fn a_workers_call_that_could_belong_to_either_of_two_runs_makes_both_estimates() {
+    let profiler = Profiler::new(scripted("")).unwrap();
+    let in_model = |model, body: &(dyn Fn() + Sync)| {
+        let run = profiler.begin_run_of(model);
+        call(&profiler, "own", || work(1));
+        body();
+        run.end();
+    };
+    in_model("alone", &|| ());
+    in_model("first", &|| {
+        std::thread::scope(|scope| drop(scope.spawn(|| in_model("second", &|| on_a_worker(&profiler, 10)))))
+    });
+    let report = checked(profiler.report());
+    let statuses: Vec<_> = report.phases.iter().map(|phase| phase.rows[0].values["duration"].status).collect();
+    assert_eq!(statuses, [Status::Exact, Status::Estimated, Status::Estimated]);
+    assert!(has_note(&report, "while several runs were open"));
+}
+
+#[test]
+fn a_thread_pays_only_for_the_rows_that_it_touches() {
+    let first_run_bytes = |rows: usize| {
+        let profiler = Profiler::new(scripted("")).unwrap();
+        let sites: Vec<_> = (0..rows).map(|row| profiler.site(&row.to_string(), "Op", "cpu0")).collect();
+        let call_site = |site| {
+            profiler.start_with(site, &[Tensor::new(Role::Input, DType::F32, &[1])]);
+            profiler.stop().unwrap();
+        };
+        run(&profiler, || sites.iter().for_each(call_site));
+        let on_a_new_thread = || {
+            let before = HEAP.get().1;
+            run(&profiler, || call_site(&sites[rows - 1]));
+            HEAP.get().1 - before
+        };
+        std::thread::scope(|scope| scope.spawn(on_a_new_thread).join().unwrap())
+    };
+    assert!(first_run_bytes(50_000) - first_run_bytes(1) < 10_000);
 }

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jsonschema
@@ -66,25 +67,36 @@ def module(*arguments, **options):
 
 
 def checked(report):
-    """A report's data, once it has met the schema and its totals reconcile."""
+    """A report's data, once it has met the schemas, its rows add up to its totals, and its phases to the whole."""
     text = report.read_text() if isinstance(report, Path) else report if isinstance(report, str) else report.json()
     data = json.loads(text)
     for schema in SCHEMAS:
         schema.validate(data)
-    for name, total in data["totals"].items():
-        if "sum" in total:
-            assert (
-                sum(row["values"][name].get("self", 0) for row in data["rows"]) + total["unattributed"] == total["sum"]
-            )
+    for part in [data, *data.get("phases", [])]:
+        for name, total in part["totals"].items():
+            if "sum" in total:
+                in_rows = sum(row["values"][name].get("self", 0) for row in part["rows"])
+                assert in_rows + total["unattributed"] == total["sum"]
+    for reason, count in data.get("runs", {}).items():
+        assert sum(phase["runs"][reason] for phase in data.get("phases", [])) == count
     return data
 
 
 def profiled(*arguments, model=MODEL, **options):
-    return checked(cli("run", model, "--format", "json", *arguments, **options).stdout)
+    """The report of `opmeter run`. Its total time is held against this process's clock."""
+    began = time.perf_counter_ns()
+    data = checked(cli("run", model, "--format", "json", *arguments, **options).stdout)
+    assert data["totals"].get("duration", {}).get("sum", 0) < time.perf_counter_ns() - began
+    return data
 
 
 def row(data, name):
     return next(row for row in data["rows"] if row["name"] == name)
+
+
+def counted_runs(data):
+    """How many runs each `MODEL/PHASE` counted."""
+    return {f"{it['model']}/{it['phase']}": it["runs"]["counted"] for it in data["phases"]}
 
 
 def names(data):

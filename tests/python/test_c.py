@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import BUILD, FIXTURES, MODEL, ROOT, cc, checked, cli, profiled, run, tool
+from support import BUILD, FIXTURES, MODEL, ROOT, cc, checked, cli, counted_runs, profiled, run, tool
 
 from opmeter._bridge import LIBRARY
 
@@ -42,7 +42,7 @@ def test_the_headers_compile_as_c99_and_cpp_and_keep_the_layout_of_1_0(flags):
 
 
 @pytest.mark.parametrize("fault", ["NONE", "SHORTER", "LONGER"])
-def test_case_22_a_table_of_any_length_works_when_built_against_the_1_0_header(fault):
+def test_a_table_of_any_length_works_when_built_against_the_1_0_header(fault):
     data = profiled("--plugin", plugin(fault, f"-I{FIXTURES}/v1"), "-e", "reads", "--runs", 3)
     assert all(row["values"]["reads"]["sum"] == 3 for row in data["rows"])
 
@@ -60,7 +60,7 @@ def test_case_22_a_table_of_any_length_works_when_built_against_the_1_0_header(f
         ("ABSENT", "No such file"),
     ],
 )
-def test_case_23_a_bad_plugin_is_refused_by_file_and_cause(fault, cause):
+def test_a_bad_plugin_is_refused_by_file_and_cause(fault, cause):
     if fault == "NO_SYMBOL":
         Path(plugin("NONE", "-Dopmeter_plugin_entry=other")).rename("NO_SYMBOL.so")
     elif fault == "TEXT":
@@ -107,8 +107,10 @@ def test_the_example_host():
     done = run(
         host(ROOT / "examples/c-host/host.c"), env={"OPMETER_METRICS": "page-faults", "OPMETER_OUTPUT": "r.json"}
     )
-    rows = [(row["name"], row["shapes"], row["calls"]) for row in checked(Path("r.json"))["rows"]]
-    assert sorted(rows) == [("layer1", "float32[1, 256]", 10), ("layer1.relu", "", 10)] and "page-faults" in done.stdout
+    data = checked(Path("r.json"))
+    rows = [(row["name"], row["shapes"], row["calls"]) for row in data["rows"]]
+    assert sorted(rows) == [("layer1", "float32[1, 256]", 11), ("layer1.relu", "", 11)] and "page-faults" in done.stdout
+    assert counted_runs(data) == {"tiny/first": 1, "tiny/steady": 10}
 
 
 def test_a_c_function_that_touches_256_pages():

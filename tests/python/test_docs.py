@@ -1,4 +1,4 @@
-"""Every snippet in the manual runs or compiles."""
+"""The manual's blocks of shell, Python and TOML run, and its collectors and its tract snippet compile."""
 
 import os
 import re
@@ -19,8 +19,9 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_its_commands_scripts_and_configs_run_and_its_links_lead_somewhere(page):
     shutil.copytree(ROOT / "examples", "examples")
-    # The README's commands build and test the project, which is what is running this.
-    commands = "".join(block for block in blocks(page, "sh") if "scripts/" not in block and "pip install" not in block)
+    # Every line runs, but for the one that runs these tests.
+    commands = re.sub(r"^scripts/test\b.*", "", "".join(blocks(page, "sh")), flags=re.M)
+    commands = re.sub(r"^scripts/", f"{ROOT}/scripts/", commands, flags=re.M)
     if "--simulate" in commands:
         tool("valgrind")
     run("bash", "-ec", commands, env={"PATH": f"{BUILD}:{os.environ['PATH']}"})

@@ -4,9 +4,25 @@ import json
 from pathlib import Path
 
 import pytest
+import tvm_models
 from playwright.sync_api import sync_playwright
 from support import FIXTURES, HOSTILE, cli, tool
 from test_reports import SAVED, hostile_report
+
+import opmeter.tvm
+
+# The colours of a canvas at the points whose tooltip starts with a name.
+PIXELS_UNDER_NAME = """(canvas, name) => {
+  const pixels = [];
+  for (let x = 0; x < canvas.clientWidth; x += 3) {
+    for (let y = 0; y < canvas.clientHeight; y += 3) {
+      canvas.onmousemove({ offsetX: x, offsetY: y });
+      if (canvas.title.split(": ")[0] !== name) continue;
+      pixels.push([...canvas.getContext("2d").getImageData(x, y, 1, 1).data.slice(0, 3)]);
+    }
+  }
+  return pixels;
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -24,8 +40,8 @@ def opened(browser):
     page.on("pageerror", lambda error: problems.append(error))
     page.on("request", lambda request: request.url.endswith("r.html") or problems.append(request.url))
 
-    def open_report(path):
-        cli("report", path, "-o", "r.html")
+    def open_report(path, *flags):
+        cli("report", path, *flags, "-o", "r.html")
         page.goto(Path("r.html").absolute().as_uri())
         return page
 
@@ -45,10 +61,11 @@ def test_it_opens_on_the_answer_and_every_part_works(opened):
     assert page.locator("#by-node .name").first.text_content() == column(page, 1)[0] == slowest
     assert "no PMU" in page.text_content("#notes") and set(column(page, 4)) == {"n/a"}
     assert page.locator("#spread .dot").count() > 5
+    # Each chart has the slowest row, under its own name and in the colour of its operator's bar.
+    colour = page.locator("#by-node .bar").first.evaluate("bar => getComputedStyle(bar).backgroundColor")
     for name in ("timeline", "plot"):
-        assert page.locator(f"#{name} canvas").evaluate(
-            "c => c.getContext('2d').getImageData(0, 0, c.width, c.height).data.some(Boolean)"
-        )
+        pixels = page.locator(f"#{name} canvas").evaluate(PIXELS_UNDER_NAME, slowest)
+        assert any(pixel == pytest.approx(json.loads(f"[{colour[4:-1]}]"), abs=3) for pixel in pixels), name
     page.click("th:has-text('Name')")
     assert column(page, 1) == sorted(row["name"] for row in data["rows"])
     page.fill("#search", "SOFTMAX 256")
@@ -65,7 +82,7 @@ def test_it_follows_light_and_dark(opened):
     assert colours[0] > 200 > 50 > colours[1]
 
 
-def test_case_15_hostile_names_run_no_script(opened):
+def test_hostile_names_run_no_script(opened):
     page = opened(hostile_report())
     assert page.evaluate("window.hacked") is None and set(column(page, 1)) >= set(HOSTILE)
     assert page.locator("script").count() == 2
@@ -89,3 +106,24 @@ def test_ten_thousand_rows_make_a_small_document_and_all_can_be_found(opened):
     assert page.locator("*").count() < 3000
     page.fill("#search", "node9999")
     assert column(page, 1) == ["node9999"]
+
+
+def test_each_phase_has_a_line_and_can_be_chosen(opened):
+    vm, x = tvm_models.vm("two"), tvm_models.inputs("two")[0]
+    with opmeter.tvm.attach(vm, builtins=False, keep_calls=True) as profiler:
+        for function, name, runs in [("first", HOSTILE[5], 1), ("second", "decode", 3)]:
+            with opmeter.phase(name):
+                for _ in range(runs):
+                    vm[function](x)
+    profiler.report().save("phases.json")
+    page = opened("phases.json")
+    lines = [line.locator("td").all_text_contents()[:3] for line in page.locator("#phase-rows tr").all()]
+    assert sorted(lines) == [[" All together", "", "4"], [" first", HOSTILE[5], "1"], [" second", "decode", "3"]]
+    first = {"subtract", "divide"}
+    for choice, rows in [("first", first), ("second", {"tir_tanh"}), ("All together", first | {"tir_tanh"})]:
+        page.get_by_label(choice).check()
+        assert set(column(page, 1)) == rows and page.locator("#timeline canvas").count() == 1
+    page.get_by_label("second").check()
+    assert "of second/decode" in page.text_content("#answer") and "3 counted; median" in page.text_content("#runs")
+    assert page.evaluate("window.hacked") is None
+    assert set(column(opened("phases.json", "--by", "model"), 1)) == {"first", "second"}

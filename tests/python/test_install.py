@@ -7,7 +7,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from support import MODEL, ROOT, run
+from support import BUILD, MODEL, ROOT, run
 
 SCRIPT = """
 import opmeter, opmeter.tvm, sys, tvm_models
@@ -30,12 +30,18 @@ def test_pip_install(source):
     assert "matmul" in run("venv/bin/python", "-c", SCRIPT).stdout
 
 
+@pytest.fixture(scope="module")
+def copy_of_the_build(tmp_path_factory):
+    """It spares a second build of tract, and what is installed from git cannot replace the working tree's build."""
+    target = tmp_path_factory.mktemp("target")
+    run("cp", "--archive", "--reflink=auto", BUILD, target)
+    yield target
+    shutil.rmtree(target)
+
+
 @pytest.mark.parametrize(
     "source", [["--path", ROOT / "cli"], ["--git", ROOT.as_uri(), "opmeter-cli"]], ids=["path", "git"]
 )
-def test_cargo_install(source):
-    if not os.environ.get("OPMETER_TEST_INSTALL"):
-        pytest.skip("it builds tract a second time; set OPMETER_TEST_INSTALL=1")
-    env = {"CARGO_TARGET_DIR": Path(os.environ["OPMETER_CACHE"], "target-install")}
-    run("cargo", "install", "--locked", "--root", "root", *source, env=env)
+def test_cargo_install(source, copy_of_the_build):
+    run("cargo", "install", "--locked", "--root", "root", *source, env={"CARGO_TARGET_DIR": copy_of_the_build})
     assert "attn.softmax" in run("root/bin/opmeter", "run", shutil.copy(MODEL, ".")).stdout

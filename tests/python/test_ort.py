@@ -1,8 +1,10 @@
 """Stock ONNX Runtime."""
 
+import contextlib
 import gc
 import json
 import os
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,10 +12,11 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 import pytest
-from support import MODEL, ROOT, cc, checked, minilm, module, need, onnx_file, row, run
+from support import MODEL, ROOT, cc, checked, counted_runs, minilm, module, need, onnx_file, row, run
 
 import opmeter
 import opmeter.ort
+from opmeter._bridge import request
 
 IMAGE = {"image": np.ones((1, 3, 64, 64), np.float32)}
 CPU = ["CPUExecutionProvider"]
@@ -168,3 +171,137 @@ def test_the_c_example_against_the_wheels_library():
     data = checked(Path("r.json"))
     assert {it["calls"] for it in data["rows"]} == {10} and data["totals"]["page-faults"]["sum"] > 0
     assert sorted(os.listdir()) == ["libonnxruntime.so.1", "profile", "r.json"]
+
+
+def test_the_provider_tables_match_the_real_header():
+    headers = need(os.environ.get("OPMETER_TEST_ORT_INCLUDE"), "ONNX Runtime's header, which micromamba fetches,")
+    checks = "".join(f'_Static_assert({expression} == {value}, "");\n' for expression, value in request("ort_layout"))
+    Path("check.c").write_text(f'#include <stddef.h>\n#include "onnxruntime_c_api.h"\n{checks}')
+    run("cc", "-fsyntax-only", f"-I{headers}", "check.c")
+    assert checks.count("\n") > 20
+
+
+def chain(path, nodes):
+    """A model of this many nodes, for inputs of any length."""
+    Path(path).parent.mkdir(exist_ok=True)
+    steps = "\n".join(f"v{at + 1} = {('Sin', 'Cos')[at % 2]}(v{at})" for at in range(nodes))
+    return onnx_file(path, f"chain (float[n] v0) => (float[n] v{nodes}) {{ {steps} }}")
+
+
+def vector(length=1):
+    return {"v0": np.ones(length, np.float32)}
+
+
+@pytest.fixture
+def two_passes():
+    """Two counters that need a pass each, and that both read 1 for a call."""
+    return {"plugins": cc(ROOT / "tests/c/passes.c", "./passes.so", "-shared", "-fPIC"), "metrics": "first,second"}
+
+
+def test_sessions_are_told_apart_also_when_their_files_have_one_name_or_none():
+    profiler = opmeter.ort.attach(options(), metrics="duration", warmup=1)
+    models = [chain("a/model.onnx", 1), chain("b/model.onnx", 3), Path(chain("c.onnx", 2)).read_bytes()]
+    sessions = [profiler.session(model) for model in models]
+    for runs, session in reversed(list(enumerate(sessions, 2))):
+        for _ in range(runs):
+            session.run(None, vector())
+    data = checked(profiler.report())
+    assert counted_runs(data) == {"model.onnx/": 1, "model.onnx #2/": 2, "chain/": 3}
+    assert {it["model"]: len(it["rows"]) for it in data["phases"]} == {"model.onnx": 1, "model.onnx #2": 3, "chain": 2}
+
+
+def test_two_sessions_in_turn_each_get_every_pass(two_passes):
+    profiler = opmeter.ort.attach(options(), **two_passes)
+    sessions = [profiler.session(chain("small.onnx", 1)), profiler.session(chain("large.onnx", 20))]
+    for session in sessions * 25:
+        session.run(None, vector())
+    data = checked(profiler.report())
+    for part, nodes in [(data["phases"][0], 1), (data["phases"][1], 20), (data, 10.5)]:
+        for total in (part["totals"]["first"], part["totals"]["second"]):
+            assert (total["sum"] / total["runs"], total["status"]) == (nodes, "exact")
+
+
+def test_two_input_sizes_in_turn_each_get_every_pass(two_passes):
+    profiler = opmeter.ort.attach(options(), **two_passes)
+    session = profiler.session(chain("m.onnx", 1))
+    for length in [1, 2] * 25:
+        session.run(None, vector(length))
+    for it in checked(profiler.report())["rows"]:
+        assert it["calls"] == 25 and it["values"]["first"]["calls"] + it["values"]["second"]["calls"] == 25
+        # 25 calls cannot be split evenly over two passes of 25 runs each.
+        assert [(it["values"][name]["mean"], it["values"][name]["status"]) for name in ("first", "second")] == [
+            (1, "estimated")
+        ] * 2
+
+
+@pytest.mark.parametrize("mode", ["ORT_SEQUENTIAL", "ORT_PARALLEL"])
+def test_a_refused_input_is_a_failed_run_of_its_phase_and_later_runs_count(mode):
+    own = options()
+    own.execution_mode = getattr(ort.ExecutionMode, mode)
+    profiler = opmeter.ort.attach(own, metrics="duration")
+    session = profiler.session(chain("m.onnx", 2))
+    refused = [(None, {"v0": np.ones((2, 2), "f")}), (None, {"v0": np.ones(2, "d")}), (["nothing"], vector())]
+    for good_runs, arguments in enumerate(refused):
+        for _ in range(good_runs):
+            session.run(None, vector())
+        with opmeter.phase("bad"), pytest.raises(Exception, match="INVALID_ARGUMENT"):
+            session.run(*arguments)
+    data = checked(profiler.report())
+    assert {it["phase"]: (it["runs"]["counted"], it["runs"]["failed"]) for it in data["phases"]} == {
+        "": (3, 0),
+        "bad": (0, 3),
+    }
+    assert [it["calls"] for it in data["rows"]] == [3, 3]
+
+
+def test_threads_that_have_inputs_refused_lose_no_run():
+    profiler = opmeter.ort.attach(options(), metrics="duration")
+    session = profiler.session(MODEL)
+
+    def serve(request):
+        with opmeter.phase("serve"), contextlib.suppress(Exception):
+            session.run(None, IMAGE if request % 3 else {"image": np.ones(1, "f")})
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(serve, range(60)))
+        # A thread's last refusal is known for one once the thread does anything else.
+        barrier = threading.Barrier(4)
+        list(pool.map(lambda _: (barrier.wait(), profiler._control("runs_left")), range(4)))
+    data = checked(profiler.report())
+    assert counted_runs(data) == {"model.onnx/serve": 40} and data["runs"]["failed"] == 20
+    assert {(it["calls"], it["values"]["duration"]["status"]) for it in data["rows"]} == {(40, "exact")}
+
+
+def test_a_run_that_a_node_cuts_short_has_failed():
+    graph = "g (float[4] x, int64[1] i) => (float[1] z) { a = Sin(x) \n b = Gather(a, i) \n z = Cos(b) }"
+    profiler = opmeter.ort.attach(options(), metrics="duration")
+    session = profiler.session(onnx_file("m.onnx", graph))
+    for index in [0, 99, 1]:
+        with contextlib.suppress(Exception):
+            session.run(None, {"x": np.ones(4, "f"), "i": np.array([index])})
+    data = checked(profiler.report())
+    assert (data["runs"]["counted"], data["runs"]["failed"], [it["calls"] for it in data["rows"]]) == (2, 1, [2, 2, 2])
+
+
+def test_runs_after_orts_profiling_has_ended_are_unseen():
+    own = options()
+    own.enable_profiling = True
+    profiler = opmeter.ort.attach(own, metrics="duration")
+    session = profiler.session(chain("m.onnx", 1))
+    for number in range(7):
+        if number == 2:
+            session.end_profiling()
+        session.run(None, vector())
+    assert profiler.report().runs == {"counted": 2, "warmup": 0, "unsampled": 0, "failed": 0, "unseen": 5}
+
+
+def test_parallel_sessions_on_two_threads_keep_their_own_workers_calls():
+    own = options()
+    own.execution_mode, own.inter_op_num_threads = ort.ExecutionMode.ORT_PARALLEL, 2
+    profiler = opmeter.ort.attach(own, metrics="duration", sample=2)
+    jobs = [(profiler.session(MODEL), IMAGE), (profiler.session(chain("chain.onnx", 30)), vector(50_000))]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda job: [job[0].run(None, job[1]) for _ in range(20)], jobs))
+    data = checked(profiler.report())
+    assert counted_runs(data) == {"model.onnx/": 10, "chain.onnx/": 10} and data["runs"]["unsampled"] == 20
+    assert {it["calls"] for phase in data["phases"] for it in phase["rows"]} == {10}

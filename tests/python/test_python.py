@@ -13,7 +13,7 @@ import opmeter
 
 def test_importing_needs_no_executor_and_the_public_names_are_few():
     run(sys.executable, "-c", "import opmeter, sys; assert not {'tvm', 'onnxruntime', 'numpy'} & set(sys.modules)")
-    assert sorted(opmeter.__all__) == ["Diff", "Error", "Report", "profile_function"]
+    assert sorted(opmeter.__all__) == ["Diff", "Error", "Report", "phase", "profile_function"]
     assert (Path(opmeter.__file__).parent / "py.typed").exists()
 
 
@@ -97,7 +97,7 @@ def test_a_script_is_not_started_with_bad_settings_and_one_without_a_model_is_to
     assert done.stdout == "__main__ ['script.py', '-e', 'x']\n" and "nothing was measured" in done.stderr
 
 
-def test_case_20_a_forked_child_does_not_write_the_parents_output():
+def test_a_forked_child_does_not_write_the_parents_output():
     Path("script.py").write_text("""
 import os, sys, tvm_models
 vm, inputs = tvm_models.vm("mlp"), tvm_models.inputs("mlp")

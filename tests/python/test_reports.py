@@ -74,7 +74,7 @@ def test_tvms_mistakes_are_not_repeated():
     assert (block["self"], block["status"]) == (1454838 - 802254 - 604824, "estimated")
 
 
-def test_case_15_hostile_names_stay_text_in_every_format():
+def test_hostile_names_stay_text_in_every_format():
     path = hostile_report()
     assert [it["name"] for it in checked(converted(path, "json"))["rows"][: len(HOSTILE)]] == HOSTILE
     assert {event["name"] for event in json.loads(converted(path, "trace"))["traceEvents"]} >= set(HOSTILE)
@@ -91,7 +91,7 @@ def test_case_15_hostile_names_stay_text_in_every_format():
 
 
 @pytest.mark.parametrize("format", ["table", "json", "csv", "html", "trace", "tvm-json", "tvm-csv", "tvm-table"])
-def test_case_17_the_bytes_do_not_depend_on_saving_or_the_locale(format):
+def test_the_bytes_do_not_depend_on_saving_or_the_locale(format):
     data = json.loads(SAVED.read_text())
     data["rows"][0]["values"]["page-faults"]["sum"] = data["calls"][0]["values"][2] = 2**53 + 1
     data["rows"][0]["values"]["busy"]["value"] = 0.1 + 0.2
@@ -120,7 +120,8 @@ def test_a_trace_follows_the_format_with_real_times_nesting_and_threads():
     report = opmeter.tvm.profile(vm, "main", *inputs, metrics="page-faults", runs=2, keep_calls=True)
     report.save("r.trace.json")
     events = [event for event in json.loads(Path("r.trace.json").read_text())["traceEvents"] if event["ph"] == "X"]
-    assert len(events) == sum(it["calls"] for it in report.rows) and events[0]["ts"] == 0
+    assert len(events) == 2 + sum(it["calls"] for it in report.rows) and events[0]["ts"] == 0
+    assert [event["name"] for event in events if event["cat"] == "run"] == ["main", "main"]
     ends, deepest = [], 0
     for event in events:
         assert event["tid"] == os.getpid() and isinstance(event["pid"], int) and "page-faults" in event["args"]
@@ -130,7 +131,7 @@ def test_a_trace_follows_the_format_with_real_times_nesting_and_threads():
         assert length == event["args"]["duration"] and all(start + length <= end for end in ends)
         ends.append(start + length)
         deepest = max(deepest, len(ends))
-    assert deepest == 5
+    assert deepest == 6
     assert "--keep-calls" in cli("report", TVM / "cpu_small.json", "--format", "trace", status=1).stderr
 
 

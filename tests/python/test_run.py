@@ -6,7 +6,6 @@ import pty
 import resource
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
@@ -127,6 +126,8 @@ def test_a_config_reads_the_same_however_it_was_saved(text):
         ("ok.onnx --config option.toml", "did you mean `threads`?"),
         ("ok.onnx --runs 99999999 -o no/folder/r.json", "cannot write no/folder/r.json"),
         ("ok.onnx --runs 99999999 --sort duratoin", "did you mean `duration`?"),
+        ("ok.onnx --runs 99999999 --phase decode", "no phase or model `decode` (it has ok.onnx)"),
+        ("ok.onnx --config sample.toml", "`sample` must be at least 1"),
         ("ok.onnx -o r.xls", "cannot tell the format of r.xls"),
         ("ok.onnx --plugin key.toml", "cannot use plugin key.toml"),
         ("ok.onnx --isolate --number 0", "`number` must be at least 1"),
@@ -138,6 +139,7 @@ def test_bad_input_gets_one_clear_error(arguments, cause):
     model = MODEL.read_bytes()
     files = {"ok.onnx": model, "truncated.onnx": model[:9999], "empty.onnx": b"", "key.toml": b"runs = 1\nwarmpu = 2"}
     files |= {
+        "sample.toml": b"sample = 0",
         "type.toml": b"runs = -1",
         "syntax.toml": b"\nmetrics = [",
         "option.toml": b"[collectors.perf]\nthread = 1",
@@ -181,22 +183,35 @@ def test_long_work_shows_a_bar_and_ctrl_c_leaves_the_older_file():
     assert process.returncode == -signal.SIGINT and os.listdir() == ["r.json"] and Path("r.json").read_text() == "older"
 
 
-def test_a_file_that_is_being_written_is_never_seen_in_part():
+def test_a_file_is_replaced_and_never_written_in_place():
     Path("r.json").write_text("older")
-    command = [BUILD / "opmeter", "run", MODEL, "--runs", "30", "--keep-calls", "-o", "r.json"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            text = Path("r.json").read_text()
-            assert text == "older" or json.loads(text)
-            time.sleep(0.001)
-    assert len(checked(Path("r.json"))["calls"]) > 1000
+    with Path("r.json").open() as reader:
+        cli("run", MODEL, "-o", "r.json")
+        # A writer that truncates the file would change what this reader sees.
+        assert reader.read() == "older"
+    assert checked(Path("r.json"))["rows"] and os.listdir() == ["r.json"]
+
+
+def no_room():
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+
+def test_tensors_that_cannot_be_saved_are_an_error_and_the_table_still_comes():
+    done = cli("run", MODEL, "--dump-tensors", "d", status=1, preexec_fn=no_room)
+    assert "error: the tensors were not all saved in d" in done.stderr and "File too large" in done.stderr
+    assert "Total" in done.stdout
+    Path("c.toml").write_text('[collectors.Tensors]\ndump = "e"')
+    assert "not all saved in e" in cli("run", MODEL, "--config", "c.toml", status=1, preexec_fn=no_room).stderr
+
+
+def test_the_model_is_named_and_every_run_is_accounted_for():
+    data = profiled("--by", "model", "--phase", "model.onnx", "--runs", 3)
+    assert [it["name"] for it in data["rows"]] == ["model.onnx"]
+    assert data["runs"] == {"counted": 3, "warmup": 2, "unsampled": 0, "failed": 0, "unseen": 0}
 
 
 def test_a_write_that_fails_half_way_loses_neither_the_older_file_nor_the_table():
-    def no_room():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
-
     Path("r.json").write_text("older")
     done = cli("run", MODEL, "-o", "r.json", status=1, preexec_fn=no_room)
     assert "cannot write r.json" in done.stderr and "Total" in done.stdout
@@ -226,7 +241,7 @@ def test_dumped_tensors_match_numpy_and_a_nan_is_traced_to_its_operator():
             np.testing.assert_allclose(np.load(f"d/{entry['outputs'][0]['file']}"), x := function(x), rtol=1e-5)
 
 
-def test_case_15_no_dumped_file_lands_outside_its_folder():
+def test_no_dumped_file_lands_outside_its_folder():
     nodes = "\n".join(f"v{at + 1} = {('Sin', 'Cos')[at % 2]}(v{at})" for at in range(len(HOSTILE)))
     model = onnx_file("m.onnx", f"g (float[2] v0) => (float[2] v{len(HOSTILE)}) {{ {nodes} }}", HOSTILE)
     cli("run", model, "--dump-tensors", "a/d")

@@ -2,7 +2,9 @@
 
 import ctypes
 import json
+import shutil
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -12,7 +14,7 @@ import pytest
 import tvm
 import tvm_ffi
 import tvm_models as models
-from support import checked, minilm, module, row, run, tool
+from support import checked, counted_runs, minilm, module, row, run, tool
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 
@@ -332,3 +334,61 @@ measure = tvm.runtime.profiling.profile_function(library, tvm.cpu(), [faults])
 print(list(measure(*[tvm.runtime.tensor(np.ones((8, 8), "f")) for _ in range(3)])))
 """)
     assert run(sys.executable, "old.py", env={"PYTHONPATH": TESTS}).stdout == "['perf::PAGE-FAULTS']\n"
+
+
+def test_two_functions_in_turn_are_two_models_and_each_gets_every_pass():
+    vm, (x,) = models.vm("two"), models.inputs("two")
+    assert np.isinf(vm["first"](x).numpy()).sum() == 8
+    vm.set_input("second", x)
+    with opmeter.tvm.attach(vm, metrics="tensors.infs") as profiler:
+        for _ in range(50):
+            vm["first"](x)
+            vm.invoke_stateful("second")
+    data = checked(profiler.report())
+    assert counted_runs(data) == {"first/": 50, "second/": 50}
+    for part, infinities in [(data["phases"][0], 8), (data["phases"][1], 0), (data, 4)]:
+        total = part["totals"]["tensors.infs"]
+        assert (total["sum"] / total["runs"], total["status"]) == (infinities, "exact")
+    assert row(data, "divide")["values"]["tensors.infs"]["mean"] == 8
+
+
+def test_a_phases_latency_lies_between_the_clocks_inside_and_around_its_runs():
+    inside, around = [], []
+
+    def sleep(tensor):
+        began = time.perf_counter_ns()
+        time.sleep(0.002 * (1 + len(inside)))
+        inside.append(time.perf_counter_ns() - began)
+        return tensor
+
+    tvm_ffi.register_global_func("test.maybe_throw", sleep, override=True)
+    vm, inputs = models.vm("throws"), models.inputs("throws")
+    with opmeter.tvm.attach(vm, metrics="duration") as profiler:
+        for _ in range(5):
+            began = time.perf_counter_ns()
+            vm["main"](*inputs)
+            around.append(time.perf_counter_ns() - began)
+    total = checked(profiler.report())["phases"][0]["totals"]["duration"]
+    for field, statistic in [("sum", sum), ("median", np.median), ("p99", max)]:
+        assert 0.999 * statistic(inside) <= total[field] <= 1.001 * statistic(around)
+
+
+def test_runs_after_another_instrument_took_the_slot_are_unseen_and_those_after_detaching_are_nothing():
+    vm, inputs = models.vm("mlp"), models.inputs("mlp")
+    with opmeter.tvm.attach(vm) as profiler:
+        main = vm["main"]
+        main(*inputs)
+        vm.set_instrument(lambda *_: None)
+        main(*inputs)
+    main(*inputs)
+    assert profiler.report().runs == {"counted": 1, "warmup": 0, "unsampled": 0, "failed": 0, "unseen": 1}
+
+
+def test_tensors_that_cannot_be_saved_are_an_error():
+    def remove_the_folder(tensor):
+        shutil.rmtree("d", ignore_errors=True)
+        return tensor
+
+    tvm_ffi.register_global_func("test.maybe_throw", remove_the_folder, override=True)
+    with pytest.raises(opmeter.Error, match=r"not all saved in d: cannot write d/.*No such file"):
+        opmeter.tvm.profile(models.vm("throws"), "main", *models.inputs("throws"), dump_tensors="d")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tvm
 import tvm_models as models
-from support import checked
+from support import checked, counted_runs
 from test_tvm import counts, independent_counts
 from tvm import relax, rpc
 from tvm.rpc.tracker import Tracker
@@ -86,3 +86,16 @@ def test_what_does_not_load_there_and_a_dropped_connection_name_their_cause(serv
     server.terminate()
     with pytest.raises(opmeter.Error, match="connection to the RPC server was lost"):
         profiler.report()
+
+
+def test_the_callers_phase_reaches_the_remote(server):
+    remote = rpc.connect(HOST, server.port)
+    vm, (x,) = remote_vm(remote, "two")
+    with opmeter.tvm.attach(vm, metrics="duration") as profiler:
+        with opmeter.phase("prefill"):
+            vm["first"](x)
+        vm["first"](x)
+        with opmeter.phase("decode"), profiler.run():
+            vm["second"](x)
+    assert counted_runs(checked(profiler.report())) == {"first/prefill": 1, "first/": 1, "/decode": 1}
+    assert counted_runs(checked(opmeter.tvm.profile(vm, "second", x, runs=2))) == {"second/": 2}

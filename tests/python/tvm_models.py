@@ -39,6 +39,15 @@ SOURCES = {
     def main(x: R.Tensor((2, 3), "float32")):
         return R.exp(R.negative(R.sqrt(R.tanh(x))))
 """,
+    "two": """
+    @R.function
+    def first(x: R.Tensor((2, 4), "float32")):
+        return R.divide(x, R.subtract(x, x))
+
+    @R.function
+    def second(x: R.Tensor((2, 4), "float32")):
+        return R.tanh(x)
+""",
     "throws": """
     @R.function(pure=False)
     def main(x: R.Tensor((2, 3), "float32")):
@@ -69,6 +78,8 @@ def arrays(name):
     random = np.random.default_rng(0)
     if name == "recursive":
         return [np.array(4, np.int32)]
+    if name == "two":
+        return [np.ones((2, 4), np.float32)]
     shapes = [(2, 3)] if "(2, 3)" in SOURCES[name] else [(5 if name == "symbolic" else 1, 64), (64, 64)]
     return [random.standard_normal(shape, np.float32) for shape in shapes]
 

@@ -1,7 +1,7 @@
 //! The conformance checks. They call the plugin's function table directly.
 
 use opmeter_sdk::abi::*;
-use opmeter_sdk::host::{Declared, Gap, Instance, OpenReader, OwnedSite, Plugin, blank_call};
+use opmeter_sdk::host::{Declared, Gap, Instance, OpenReader, OwnedSite, Plugin, SiteTexts, blank_call};
 use opmeter_sdk::{DType, Role, Tensor};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -143,7 +143,7 @@ fn each_pass(instance: &Arc<Instance>, mut check: impl FnMut(&Driver<'_>) -> Res
             instance,
             reader: &reader,
             pass,
-            site: OwnedSite::new(0, ["check", "Check", "cpu0", "float32[1, 4]"]),
+            site: OwnedSite::new(0, SiteTexts { name: "check", op: "Check", device: "cpu0", shapes: "float32[1, 4]" }),
         })?;
         prepare(OPMETER_PASS_NONE)?;
     }

@@ -1,20 +1,33 @@
 //! The config file.
 
-use super::{Settings, split_metrics};
-use crate::{Error, ErrorKind, Result, fail, suggestion};
+use super::settings::{Settings, split_metrics};
+use crate::error::{Error, ErrorKind, Result, suggestion};
+use crate::fail;
+use crate::text::{SizeLimit, read_text};
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use std::path::Path;
 use toml::{Spanned, Value};
 
-const LIMIT: (u64, &str) = (1 << 20, "1 MiB for a config");
-const KEYS: [&str; 10] =
-    ["metrics", "plugins", "output", "warmup", "runs", "strict", "builtin", "keep_calls", "collectors", "derived"];
+const LIMIT: SizeLimit = SizeLimit { bytes: 1 << 20, in_words: "1 MiB for a config" };
+const KEYS: [&str; 11] = [
+    "metrics",
+    "plugins",
+    "output",
+    "warmup",
+    "runs",
+    "sample",
+    "strict",
+    "builtin",
+    "keep_calls",
+    "collectors",
+    "derived",
+];
 
 pub fn read(path: &Path) -> Result<Settings> {
     let origin = format!("config {}", path.display());
-    let text = crate::read_text(path, LIMIT)
-        .map_err(|why| Error::new(ErrorKind::Config, format!("cannot read {origin}: {why}")))?;
+    let text =
+        read_text(path, LIMIT).map_err(|why| Error::new(ErrorKind::Config, format!("cannot read {origin}: {why}")))?;
     let mut settings = parse(&text, &origin)?;
     let folder = path.parent().unwrap_or(Path::new(""));
     for path in settings.plugins.iter_mut().flatten().chain(&mut settings.output) {
@@ -30,8 +43,8 @@ pub fn read(path: &Path) -> Result<Settings> {
 }
 
 pub fn parse(text: &str, origin: &str) -> Result<Settings> {
-    if text.len() as u64 > LIMIT.0 {
-        fail!(Config, "{origin} is larger than the limit of {}", LIMIT.1);
+    if text.len() as u64 > LIMIT.bytes {
+        fail!(Config, "{origin} is larger than the limit of {}", LIMIT.in_words);
     }
     let text = text.trim_start_matches('\u{feff}');
     let at = |offset: usize, why: &str| {
@@ -55,6 +68,7 @@ fn set(settings: &mut Settings, key: &str, value: Value) -> Result<(), String> {
         "output" => settings.output = typed(key, value, "a path")?,
         "warmup" => settings.warmup = typed(key, value, NUMBER)?,
         "runs" => settings.runs = typed(key, value, NUMBER)?,
+        "sample" => settings.sample = typed(key, value, "a whole number, 1 or more")?,
         "keep_calls" => settings.keep_calls = typed(key, value, NUMBER)?,
         "strict" => settings.strict = typed(key, value, "true or false")?,
         "builtin" => settings.builtin = typed(key, value, "true or false")?,

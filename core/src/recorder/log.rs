@@ -1,16 +1,24 @@
 //! The hot path: hooks write raw readings straight into a log of fixed size.
 
 use crate::fold::{CANCEL, START, STOP};
+use crate::limits::MAX_DEPTH;
 use crate::session::Session;
+use crate::site::SiteId;
 use opmeter_sdk::Tensor;
 use opmeter_sdk::abi::*;
 use opmeter_sdk::host::{BoundHook, OpenReader, blank_call};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub const MAX_DEPTH: usize = 1024;
 /// The log is folded at the first stop after this many events, and at the end of each run.
 const BATCH: usize = 2048;
+
+/// Whether what the collectors read will reach a report. It does not in a warm-up, a trial or a calibration.
+#[derive(Clone, Copy)]
+pub enum Readings {
+    Reported,
+    NotReported,
+}
 
 struct Member {
     reader: OpenReader,
@@ -71,24 +79,23 @@ impl Log {
     }
 
     /// Gets the readers of a pass ready. No call may be open.
-    pub fn select(&mut self, pass: usize, is_measured: bool) {
+    pub fn select(&mut self, pass: usize, readings: Readings) {
         let plan = &self.session.plan;
         let pass = &plan.passes[pass];
         for member in self.active.drain(..).filter(|member| !member.has_failed) {
-            let stays = pass.members.iter().any(|&(index, _)| index == member.index);
+            let stays = pass.roles.iter().any(|role| role.member == member.index);
             match if stays { Ok(()) } else { member.reader.prepare(OPMETER_PASS_NONE) } {
                 Ok(()) => self.resting.push(member),
                 Err(why) => self.session.retire(member.index, &why),
             }
         }
-        for &(index, own_pass) in
-            pass.members.iter().filter(|(index, _)| !plan.members[*index].is_retired.load(Relaxed))
-        {
+        for role in pass.roles.iter().filter(|role| !plan.members[role.member].is_retired.load(Relaxed)) {
+            let index = role.member;
             let member = match self.resting.iter().position(|resting| resting.index == index) {
                 Some(at) => Ok(self.resting.swap_remove(at)),
                 None => plan.members[index].instance.open().map(|reader| Member { reader, index, has_failed: false }),
             };
-            match member.and_then(|member| member.reader.prepare(own_pass).map(|()| member)) {
+            match member.and_then(|member| member.reader.prepare(role.own_pass).map(|()| member)) {
                 Ok(member) => self.active.push(member),
                 Err(why) => self.session.retire(index, &why),
             }
@@ -100,11 +107,14 @@ impl Log {
                 .map(|member| Hooks { bound: member.reader.hooks(), offset: plan.members[member.index].offset }),
         );
         self.wants_tensors = pass.needs & (OPMETER_NEEDS_SHAPES | OPMETER_NEEDS_VALUES) != 0;
-        self.set_measured(is_measured);
+        self.set_readings(readings);
     }
 
-    pub fn set_measured(&mut self, is_measured: bool) {
-        self.flags = if is_measured { 0 } else { OPMETER_CALL_UNMEASURED };
+    pub fn set_readings(&mut self, readings: Readings) {
+        self.flags = match readings {
+            Readings::Reported => 0,
+            Readings::NotReported => OPMETER_CALL_UNMEASURED,
+        };
         self.call.flags = self.flags;
     }
 
@@ -156,11 +166,18 @@ impl Log {
         }
     }
 
-    /// Apart, so that the clock alone does not pay for this loop's registers.
+    /// Not inlined, so that a profile with one collector does not pay for this loop's registers.
     #[inline(never)]
     fn call_several<const IS_START: bool>(&mut self, event: *mut OpmeterSlot, range: std::ops::Range<usize>) {
-        let call = |at| self.call_hook::<IS_START>(event, at);
-        if IS_START { range.for_each(call) } else { range.rev().for_each(call) }
+        if IS_START {
+            for at in range {
+                self.call_hook::<true>(event, at);
+            }
+        } else {
+            for at in range.rev() {
+                self.call_hook::<false>(event, at);
+            }
+        }
     }
 
     #[inline(always)]
@@ -179,15 +196,15 @@ impl Log {
     }
 
     #[inline(always)]
-    pub fn stop(&mut self, depth: usize, site: *const OpmeterSite, id: u64) {
+    pub fn stop(&mut self, depth: usize, site: *const OpmeterSite, id: SiteId) {
         let event = self.push(STOP, depth, site);
-        // SAFETY: as in `push`.
-        unsafe { (*event).value = id };
+        // SAFETY: `push` checked that the event, whose first slot is its header, lies in the log.
+        unsafe { (*event).value = id.0 as u64 };
         self.call_hooks::<false>(event, 0..self.hooks.len());
     }
 
     /// Stops the clocks, then asks for the site and its id, and then stops the other readers.
-    pub fn stop_then_name(&mut self, depth: usize, name: impl FnOnce() -> (*const OpmeterSite, u64)) {
+    pub fn stop_then_name(&mut self, depth: usize, name: impl FnOnce() -> (*const OpmeterSite, SiteId)) {
         let members = &self.session.plan.members;
         let others =
             self.active.iter().filter(|it| members[it.index].instance.plugin.cost != OPMETER_COST_CLOCK).count();
@@ -196,7 +213,7 @@ impl Log {
         let id;
         (self.call.site, id) = name();
         self.call_hooks::<false>(event, 0..others);
-        self.slots[self.used - self.width].value = id;
+        self.slots[self.used - self.width].value = id.0 as u64;
     }
 
     pub fn cancel(&mut self, depth: usize, site: *const OpmeterSite) {
@@ -214,11 +231,19 @@ impl Log {
         self.call.flags = self.flags;
     }
 
+    /// Whether a collector of this pass needs the calls' tensors.
+    #[inline(always)]
+    pub fn wants_tensors(&self) -> bool {
+        self.wants_tensors
+    }
+
     /// Shows tensors to the collectors while `hook` runs, if this pass needs them.
     #[inline(always)]
     pub fn showing(&mut self, tensors: Option<&[Tensor<'_>]>, hook: impl FnOnce(&mut Self)) {
         let tensors = tensors.filter(|_| self.wants_tensors);
-        tensors.into_iter().for_each(|tensors| self.show(tensors));
+        if let Some(tensors) = tensors {
+            self.show(tensors);
+        }
         hook(self);
         if tensors.is_some() {
             (self.call.flags, self.call.tensor_count) = (self.flags, 0);

@@ -1,11 +1,34 @@
 //! Windows that are read at once and reach no statistics: calibration, and the repeats of a function.
 
-use super::{Recorder, id_of, record};
-use crate::session::{Overhead, lock};
-use crate::sites::{RUN, SiteData};
+use super::calls::own_site;
+use super::log::{Log, Readings};
+use super::state::{Recorder, id_of, record_of};
+use crate::executor::Naming;
+use crate::lock::lock;
+use crate::plan::Column;
+use crate::quantiles::median;
+use crate::session::Overhead;
+use crate::site::{SiteData, SiteId};
+use opmeter_sdk::abi::OpmeterSlot;
 use opmeter_sdk::host::Reading;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+/// Calibration takes at least the first number of samples, and up to the second while it has time.
+const CALIBRATION_SAMPLES: std::ops::Range<usize> = 3..63;
+const CALIBRATION_TIME: Duration = Duration::from_millis(5);
+
+/// Cancels the open call if it is dropped while it still holds the log, as when the measured function panics.
+struct CancelOnUnwind<'a>(Option<&'a mut Log>);
+
+impl Drop for CancelOnUnwind<'_> {
+    fn drop(&mut self) {
+        if let Some(log) = &mut self.0 {
+            log.cancel(1, std::ptr::null());
+            log.drain(|_| ());
+        }
+    }
+}
 
 impl Recorder {
     /// Measures `work` in one pass, and gives a reading for each of that pass's columns.
@@ -13,27 +36,16 @@ impl Recorder {
         &mut self,
         pass: usize,
         site: &SiteData,
-        is_measured: bool,
+        readings: Readings,
         work: &mut dyn FnMut(),
     ) -> Vec<Option<Reading>> {
-        /// Cancels the call if `work` unwinds.
-        struct Window<'a>(Option<&'a mut super::Log>);
-        impl Drop for Window<'_> {
-            fn drop(&mut self) {
-                if let Some(log) = &mut self.0 {
-                    log.cancel(1, std::ptr::null());
-                    log.drain(|_| ());
-                }
-            }
-        }
-
-        let site = self.row(site, &[]);
-        self.log.select(pass, is_measured);
+        let site = record_of(own_site(&self.session, site));
+        self.log.select(pass, readings);
         self.log.start(1, site);
-        let mut window = Window(Some(&mut self.log));
+        let mut guard = CancelOnUnwind(Some(&mut self.log));
         work();
-        window.0 = None;
-        drop(window);
+        guard.0 = None;
+        drop(guard);
         self.log.stop(1, site, id_of(site));
         let plan = &self.session.plan;
         self.log.drain(|events| {
@@ -44,35 +56,42 @@ impl Recorder {
 
     /// Takes the median cost of an empty call inside another. The pass's readers must be ready.
     pub fn calibrate(&mut self, pass: usize) {
-        let session = Arc::clone(&self.session);
-        let site = record(Arc::as_ptr(&lock(&session.sites).all[RUN]));
-        let columns: Vec<_> = session.plan.passes[pass].columns.iter().filter(|column| column.is_nested).collect();
+        let session = &*self.session;
+        let site = record_of(Arc::as_ptr(&lock(&session.sites).get(SiteId::RUN)));
+        let stop = |log: &mut Log, depth: usize| match session.executor.naming {
+            Naming::AtStart => log.stop(depth, site, SiteId::RUN),
+            Naming::AtStop => log.stop_then_name(depth, || (site, SiteId::RUN)),
+        };
         let began = Instant::now();
-        let mut samples = 0;
-        self.log.set_measured(false);
-        while samples < 3 || (samples < 63 && began.elapsed() < Duration::from_millis(5)) {
+        self.log.set_readings(Readings::NotReported);
+        for sample in 0..CALIBRATION_SAMPLES.end {
+            if sample >= CALIBRATION_SAMPLES.start && began.elapsed() >= CALIBRATION_TIME {
+                break;
+            }
             self.log.start(1, site);
             self.log.start(2, site);
-            self.log.stop(2, site, id_of(site));
-            self.log.stop(1, site, id_of(site));
-            samples += 1;
+            stop(&mut self.log, 2);
+            stop(&mut self.log, 1);
         }
         self.log.drain(|events| {
-            let events: Vec<_> = events.chunks_exact(session.plan.width).collect();
-            for column in columns {
-                let median = |start: usize, stop: usize| {
-                    let read =
-                        events.chunks_exact(4).filter_map(|four| column.decoder.read(four[start], four[stop]).ok());
-                    let mut values: Vec<_> = read.map(|reading| reading.value).collect();
-                    values.sort_unstable();
-                    values.get(values.len() / 2).map(|&value| value.max(0) as f64)
-                };
-                if let (Some(inner), Some(outer)) = (median(1, 2), median(0, 3)) {
-                    // The outer window holds its own cost, the inner window, and the rest of the inner hooks.
-                    lock(&session.overhead)[column.index] =
-                        Some(Overhead { inside: inner, outside: (outer - 2.0 * inner).max(0.0) });
+            for column in session.plan.passes[pass].columns.iter().filter(|column| column.is_nested) {
+                if let Some(overhead) = overhead_in(events, session.plan.width, column) {
+                    lock(&session.overhead)[column.index] = Some(overhead);
                 }
             }
         });
     }
+}
+
+/// From samples of four events each: the outer call's start, the inner call's start and stop, and the outer call's stop.
+fn overhead_in(log: &[OpmeterSlot], width: usize, column: &Column) -> Option<Overhead> {
+    let median_between = |start: usize, stop: usize| {
+        let readings = log
+            .chunks_exact(4 * width)
+            .filter_map(|sample| column.decoder.read(&sample[start * width..], &sample[stop * width..]).ok());
+        median(readings.map(|reading| reading.value.max(0) as f64))
+    };
+    let (inner, outer) = (median_between(1, 2)?, median_between(0, 3)?);
+    // The outer window holds its own cost, the inner window, and the rest of the inner hooks.
+    Some(Overhead { inside: inner, outside: (outer - 2.0 * inner).max(0.0) })
 }

@@ -13,6 +13,9 @@ enum Job {
     Kernel(Duration),
     /// The device sends back when it got here.
     Marker(Sender<u64>),
+    /// A kernel that lasts until the test lets it end.
+    #[cfg(test)]
+    Gate(Receiver<()>),
 }
 
 static QUEUE: LazyLock<Sender<Job>> = LazyLock::new(|| {
@@ -24,6 +27,8 @@ static QUEUE: LazyLock<Sender<Job>> = LazyLock::new(|| {
                 Job::Kernel(length) => std::thread::sleep(length),
                 // A reader that has closed no longer cares.
                 Job::Marker(reply) => _ = reply.send(origin.elapsed().as_nanos() as u64),
+                #[cfg(test)]
+                Job::Gate(opened) => _ = opened.recv_timeout(Duration::from_secs(60)),
             }
         }
     });
@@ -78,24 +83,23 @@ impl Reader for Markers {
 opmeter_sdk::export!(DeviceTimer);
 
 #[test]
-fn case_19_host_time_and_device_time_are_separate_metrics() -> Result<()> {
+fn a_call_returns_before_its_kernel_ends_and_still_gets_the_kernels_time() -> Result<()> {
     use opmeter::{Config, Profiler};
-    let profiler =
-        Profiler::new(Config::new().collector(opmeter_sdk::entry!(DeviceTimer)).metrics(["device-time"]).runs(21))?;
-    let sites = [("launch", 5000), ("nothing", 0)].map(|(name, length)| (profiler.site(name, name, "worker0"), length));
-    profiler.measure(|| {
-        sites.iter().try_for_each(|(site, length)| {
-            profiler.start(site);
-            device_launch(*length);
-            profiler.stop()
-        })
-    })?;
-    // The least call, which a busy machine cannot make too long.
-    let report = profiler.report();
-    let least = |row: usize, metric: &str| report.rows[row].values[metric].min.map_or(f64::NAN, |min| min.to_f64());
-    assert!(least(0, "device-time") >= 5e6);
-    assert!(
-        least(0, "duration") < least(0, "device-time") / 2.0 && least(1, "device-time") < least(0, "device-time") / 2.0
-    );
+    let profiler = Profiler::new(Config::new().collector(opmeter_sdk::entry!(DeviceTimer)).metrics(["device-time"]))?;
+    let (site, (open_gate, gate)) = (profiler.site("launch", "launch", "worker0"), channel());
+    let run = profiler.begin_run();
+    let began = Instant::now();
+    profiler.start(&site);
+    QUEUE.send(Job::Gate(gate)).ok().context("the device is gone")?;
+    device_launch(5000);
+    profiler.stop()?;
+    let on_the_host = began.elapsed();
+    // Had a hook waited for the device, the gate would have timed out by now, and nobody would receive this.
+    open_gate.send(())?;
+    run.end();
+
+    let values = &profiler.report().rows[0].values;
+    assert!(values["device-time"].sum >= Some(5_000_000));
+    assert!(values["duration"].sum.is_some_and(|sum| sum as f64 <= 1.001 * on_the_host.as_nanos() as f64));
     Ok(())
 }

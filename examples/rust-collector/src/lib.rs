@@ -28,9 +28,9 @@ opmeter_sdk::export!(RunQueue);
 fn a_sleeping_thread_is_not_waiting_for_a_cpu() -> Result<()> {
     let mut harness = opmeter_sdk::testing::Harness::new(opmeter_sdk::entry!(RunQueue))?;
     let began = std::time::Instant::now();
-    match harness.measure(|| std::thread::sleep(std::time::Duration::from_millis(50)))?["cpu-wait"] {
-        Some(waited) => assert!(waited <= began.elapsed().as_nanos() as f64 - 40e6),
-        None => println!("SKIPPED: this kernel has no /proc/thread-self/schedstat"),
-    }
+    let waited = harness.measure(|| std::thread::sleep(std::time::Duration::from_millis(50)))?["cpu-wait"];
+    // On a kernel without that file, the metric must be unavailable, and never zero.
+    assert_eq!(waited.is_some(), std::path::Path::new("/proc/thread-self/schedstat").exists());
+    assert!(waited.is_none_or(|waited| waited <= began.elapsed().as_nanos() as f64 - 40e6));
     Ok(())
 }

@@ -1,167 +1,124 @@
-//! The parts of ONNX Runtime's C interface that are used, as of version 25. Its tables only ever grow.
+//! The functions of ONNX Runtime that are called, behind safe wrappers where their arguments allow.
 
-use std::ffi::{CStr, c_char, c_void};
+use crate::tables::{NODE_CATEGORY, Opaque, ProviderApi, VERSION};
+use opmeter_sdk::host::{c_text, text};
+use ort_sys::{OrtApi, OrtApiBase, OrtErrorCode, OrtGraph, OrtSessionOptions, OrtStatusPtr as Status};
+use std::ffi::CStr;
+use std::path::Path;
+use std::ptr::null;
 
-pub const VERSION: u32 = 25;
-pub const NODE_CATEGORY: i32 = 1;
-
-/// Null is success.
-pub type Status = *mut c_void;
-/// Anything of ORT's that is only passed back to it.
-pub type Opaque = *const c_void;
-/// A function that is not provided.
-pub type Unused = usize;
-
-#[repr(C)]
-pub struct ApiBase {
-    pub get_api: unsafe extern "C" fn(u32) -> *const Opaque,
-    pub version: unsafe extern "C" fn() -> *const c_char,
-}
-
-#[repr(C)]
-pub struct FactoryTable {
-    pub version: u32,
-    pub name: extern "C" fn(Opaque) -> *const c_char,
-    pub vendor: extern "C" fn(Opaque) -> *const c_char,
-    pub supported_devices: unsafe extern "C" fn(Opaque, *const Opaque, usize, *mut Opaque, usize, *mut usize) -> Status,
-    pub create_provider: unsafe extern "C" fn(Opaque, Opaque, Opaque, usize, Opaque, Opaque, *mut Opaque) -> Status,
-    pub release_provider: unsafe extern "C" fn(Opaque, Opaque),
-    pub vendor_id: extern "C" fn(Opaque) -> u32,
-    pub own_version: extern "C" fn(Opaque) -> *const c_char,
-    pub models_and_allocators: [Unused; 3],
-    pub create_data_transfer: unsafe extern "C" fn(Opaque, *mut Opaque) -> Status,
-    pub is_stream_aware: extern "C" fn(Opaque) -> bool,
-    /// Longer than ORT's own, in case it reads a later field without checking the version.
-    pub later: [Unused; 32],
-}
-
-#[repr(C)]
-pub struct ProviderTable {
-    pub version: u32,
-    pub name: extern "C" fn(Opaque) -> *const c_char,
-    pub capability: extern "C" fn(Opaque, Opaque, Opaque) -> Status,
-    pub for_running_nodes: [Unused; 13],
-    pub create_profiler: unsafe extern "C" fn(Opaque, *mut Opaque) -> Status,
-    pub later: [Unused; 32],
-}
-
-#[repr(C)]
-pub struct ProfilerTable {
-    pub version: u32,
-    pub release: unsafe extern "C" fn(Opaque),
-    pub start_profiling: extern "C" fn(Opaque, i64) -> Status,
-    pub start_event: unsafe extern "C" fn(Opaque, u64) -> Status,
-    pub stop_event: unsafe extern "C" fn(Opaque, u64, Opaque) -> Status,
-    pub end_profiling: extern "C" fn(Opaque, Opaque) -> Status,
-    pub later: [Unused; 8],
-}
-
-/// The function at this place in one of ORT's tables.
-unsafe fn at<F: Copy>(table: *const Opaque, place: usize) -> F {
-    // SAFETY: the caller knows the table and the function's type.
-    unsafe { *table.add(place).cast() }
-}
-
-/// An error for ORT, which works with any version.
-///
-/// # Safety
-/// `base` is ORT's.
-pub unsafe fn failure(base: &ApiBase, why: &str) -> Status {
-    let why = std::ffi::CString::new(format!("opmeter: {why}").replace('\0', " ")).unwrap_or_default();
-    // SAFETY: `CreateStatus` is first in every version, and copies the text. 1 is `ORT_FAIL`.
-    unsafe { at::<unsafe extern "C" fn(i32, *const c_char) -> Status>((base.get_api)(1), 0)(1, why.as_ptr()) }
+/// An error for ONNX Runtime, which works with any version of it.
+pub fn failure(base: &OrtApiBase, why: &str) -> Status {
+    // SAFETY: every version gives out the table of version 1, which starts with `CreateStatus`. Only that field is
+    // read, since an old table is shorter than `OrtApi`. The function copies the text.
+    unsafe { ((*(base.GetApi)(1)).CreateStatus)(OrtErrorCode::ORT_FAIL, c_text(&format!("opmeter: {why}")).as_ptr()) }
 }
 
 pub struct Api {
-    pub base: &'static ApiBase,
+    pub base: &'static OrtApiBase,
+    pub main: &'static OrtApi,
+    pub providers: &'static ProviderApi,
     pub version: String,
-    release_status: unsafe extern "C" fn(Status),
-    config_entry: unsafe extern "C" fn(Opaque, *const c_char, *mut c_char, *mut usize) -> Status,
-    pub device_type: unsafe extern "C" fn(Opaque) -> i32,
-    pub create_device: unsafe extern "C" fn(Opaque, Opaque, Opaque, Opaque, *mut Opaque) -> Status,
-    event_category: unsafe extern "C" fn(Opaque, *mut i32) -> Status,
-    event_name: unsafe extern "C" fn(Opaque, *mut *const c_char) -> Status,
-    event_argument: unsafe extern "C" fn(Opaque, *const c_char, *mut *const c_char) -> Status,
 }
 
 impl Api {
-    /// # Safety
-    /// `base` is ORT's.
-    pub unsafe fn new(base: &'static ApiBase) -> Result<Self, String> {
-        // SAFETY: the places and types are those of ORT's headers.
+    /// Fails on a version that has no profiling interface for providers.
+    pub fn new(base: &'static OrtApiBase) -> Result<Self, String> {
+        // SAFETY: the version is C text, and the tables last as long as the process. `OrtApi` is built for `VERSION`,
+        // and is taken only from a runtime that has that version.
         unsafe {
-            let version = CStr::from_ptr((base.version)()).to_string_lossy().into_owned();
+            let version = text((base.GetVersionString)()).into_owned();
             let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
+            // An older runtime prints an error of its own when it is asked for a newer table.
             let is_new_enough = (numbers.next(), numbers.next()) >= (Some(1), Some(VERSION));
-            let Some(main) = is_new_enough.then(|| (base.get_api)(VERSION)).filter(|table| !table.is_null()) else {
+            let Some(main) = is_new_enough.then(|| (base.GetApi)(VERSION).as_ref()).flatten() else {
                 return Err(format!("ONNX Runtime 1.{VERSION} or later is needed, and this is {version}"));
             };
-            let providers = at::<unsafe extern "C" fn() -> *const Opaque>(main, 317)();
-            Ok(Self {
-                base,
-                version,
-                release_status: at(main, 93),
-                config_entry: at(main, 238),
-                device_type: at(main, 307),
-                create_device: at(providers, 0),
-                event_category: at(providers, 67),
-                event_name: at(providers, 68),
-                event_argument: at(providers, 71),
-            })
+            Ok(Self { base, main, providers: &*(main.GetEpApi)().cast(), version })
         }
     }
 
-    /// # Safety
-    /// `status` came from ORT.
-    unsafe fn succeeded(&self, status: Status) -> bool {
-        if !status.is_null() {
-            // SAFETY: the caller's promise.
-            unsafe { (self.release_status)(status) }
+    /// Releases a status that ONNX Runtime has just returned.
+    fn succeeded(&self, status: Status) -> bool {
+        if !status.0.is_null() {
+            // SAFETY: the status is ONNX Runtime's, and is not used again.
+            unsafe { (self.main.ReleaseStatus)(status.0) }
         }
-        status.is_null()
+        status.0.is_null()
     }
 
+    /// The number in one of a session's config entries.
+    ///
     /// # Safety
     /// `options` are a session's.
-    pub unsafe fn number_in(&self, options: Opaque, key: &CStr) -> Option<u64> {
+    pub unsafe fn number_in(&self, options: *const OrtSessionOptions, key: &CStr) -> Option<u64> {
         let mut buffer = [0u8; 32];
-        // SAFETY: the buffer has the stated size.
-        unsafe {
-            self.succeeded((self.config_entry)(options, key.as_ptr(), buffer.as_mut_ptr().cast(), &mut {
-                buffer.len()
-            }))
+        let mut length = buffer.len();
+        // SAFETY: the options are live, and the buffer has the stated length.
+        let status = unsafe {
+            (self.main.GetSessionConfigEntry)(options, key.as_ptr(), buffer.as_mut_ptr().cast(), &mut length)
+        };
+        if !self.succeeded(status) {
+            return None;
         }
-        .then_some(())?;
         CStr::from_bytes_until_nul(&buffer).ok()?.to_str().ok()?.parse().ok()
+    }
+
+    /// The name of the graph's file, or for a model that was loaded from memory, the graph's own name.
+    ///
+    /// # Safety
+    /// `graph` is ONNX Runtime's, and live.
+    pub unsafe fn name_of(&self, graph: *const OrtGraph) -> String {
+        let (mut path, mut name) = (null(), null());
+        // SAFETY: the graph is live, and its texts last as long. One that is not set stays null, which reads as empty.
+        unsafe {
+            self.succeeded((self.main.Graph_GetModelPath)(graph, &mut path));
+            self.succeeded((self.main.Graph_GetName)(graph, &mut name));
+            match Path::new(&*text(path)).file_name() {
+                Some(file) => file.to_string_lossy().into_owned(),
+                None => text(name).into_owned(),
+            }
+        }
     }
 }
 
-/// An event that has ended. It lasts for one hook.
-pub struct Event<'a>(&'a Api, Opaque);
+/// An event of ONNX Runtime's profiler that has ended. It lasts for one hook.
+pub struct Event<'a> {
+    api: &'a Api,
+    raw: Opaque,
+}
 
 impl<'a> Event<'a> {
     /// # Safety
-    /// `event` is ORT's, and lasts for `'a`.
-    pub unsafe fn new(api: &'a Api, event: Opaque) -> Self {
-        Self(api, event)
+    /// `raw` is ONNX Runtime's event, and lasts for `'a`.
+    pub unsafe fn new(api: &'a Api, raw: Opaque) -> Self {
+        Self { api, raw }
     }
 
     pub fn is_node(&self) -> bool {
         let mut category = -1;
         // SAFETY: the event is live.
-        unsafe { self.0.succeeded((self.0.event_category)(self.1, &mut category)) && category == NODE_CATEGORY }
+        let status = unsafe { (self.api.providers.event_category)(self.raw, &mut category) };
+        self.api.succeeded(status) && category == NODE_CATEGORY
     }
 
-    /// Its argument with this key; with `None`, its name.
-    pub fn text(&self, key: Option<&CStr>) -> &'a [u8] {
-        let mut text = std::ptr::null();
-        // SAFETY: the event is live, and its text lasts as long.
-        unsafe {
-            let status = match key {
-                Some(key) => (self.0.event_argument)(self.1, key.as_ptr(), &mut text),
-                None => (self.0.event_name)(self.1, &mut text),
-            };
-            if self.0.succeeded(status) && !text.is_null() { CStr::from_ptr(text).to_bytes() } else { b"" }
+    pub fn name(&self) -> &'a [u8] {
+        // SAFETY: the event is live.
+        self.text_from(|text| unsafe { (self.api.providers.event_name)(self.raw, text) })
+    }
+
+    /// Empty if it has no argument with this key.
+    pub fn argument(&self, key: &CStr) -> &'a [u8] {
+        // SAFETY: the event is live, and the key is C text.
+        self.text_from(|text| unsafe { (self.api.providers.event_argument)(self.raw, key.as_ptr(), text) })
+    }
+
+    fn text_from(&self, get: impl FnOnce(*mut *const std::ffi::c_char) -> Status) -> &'a [u8] {
+        let mut text = null();
+        if !self.api.succeeded(get(&mut text)) || text.is_null() {
+            return b"";
         }
+        // SAFETY: an event's texts end with a zero byte, and last as long as it does.
+        unsafe { CStr::from_ptr(text) }.to_bytes()
     }
 }

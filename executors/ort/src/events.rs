@@ -1,117 +1,250 @@
-//! From ORT's events to the profiler's calls.
+//! From ONNX Runtime's events to the profiler's runs and calls.
 //!
-//! An event is named only when it ends. So an outermost one is begun as a run and any other as a
-//! call, and what turns out to be neither is cancelled.
+//! On the calling thread, one inference looks like this. An event is named only when it stops.
+//!
+//! ```text
+//! event "model_run" starts      if the inputs are refused, nothing more comes
+//!   OnRunStart                  the run begins
+//!     event for the graph       begun as a call, and cancelled when it turns out not to be a node
+//!       event for each node     a call; in parallel mode these come on other threads, with nothing around them
+//!   OnRunEnd                    the run ends
+//! event "model_run" stops
+//! ```
 
 use crate::api::Event;
-use hashbrown::HashMap;
-use opmeter_core::{Profiler, Site, lock};
-use std::cell::{Cell, RefCell};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use crate::attached::Attached;
+use opmeter_core::{Outcome, PhaseName, Profiler, Result, RunToken, current_phase, lock};
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
 
-/// Past this, the profiler has long been folding new shapes into one row.
-const MOST_REMEMBERED: usize = 200_000;
-
-thread_local! {
-    /// For each open event, the session that it belongs to.
-    static OPEN: RefCell<Vec<*const Session>> = const { RefCell::new(Vec::new()) };
-    /// In parallel mode, ORT runs nodes on threads of its own, with no event around them.
-    static IS_WORKER: Cell<bool> = const { Cell::new(false) };
-}
-
-/// A profiler, as ORT's sessions use it.
+/// One of ONNX Runtime's sessions, which is one model of its profiler.
 pub struct Session {
-    /// The profiler.
-    pub profiler: Arc<Profiler>,
-    pub(crate) has_events: AtomicBool,
-    sites: Mutex<Sites>,
+    pub attached: Arc<Attached>,
+    /// From its graph, while it is being set up.
+    wanted_name: Mutex<String>,
+    /// Set once the session is set up. Events before that belong to no run.
+    model: OnceLock<String>,
+    open_runs: AtomicUsize,
+    /// The most top-level nodes that one run has made on its own thread.
+    most_nodes: AtomicUsize,
+    has_workers: AtomicBool,
 }
 
-/// Sites by the texts of their events.
+/// Something that has begun on a thread and not yet ended.
+struct Frame {
+    session: Arc<Session>,
+    kind: FrameKind,
+}
+
+enum FrameKind {
+    /// An event around a run, with the phase that the run would have.
+    Inference(PhaseName),
+    /// With the top-level nodes that have ended in it so far.
+    Run { token: RunToken, nodes: usize },
+    /// An event inside a run on this thread.
+    Call,
+    /// An event on what seems to be a worker of a run on another thread. If a run follows, it was an inference.
+    WorkerCall(PhaseName),
+}
+
 #[derive(Default)]
-struct Sites {
-    /// A buffer, so that a look-up allocates nothing.
-    key: Vec<u8>,
-    sites: HashMap<Vec<u8>, Site>,
+struct ThreadEvents {
+    /// Outermost first.
+    frames: Vec<Frame>,
+    /// Whether this thread has begun a run. ONNX Runtime's workers never do.
+    is_caller: bool,
+}
+
+thread_local!(static EVENTS: RefCell<ThreadEvents> = RefCell::default());
+
+/// Does nothing on a thread that is exiting, or inside a collector's hook.
+fn with_events(work: impl FnOnce(&mut ThreadEvents)) {
+    let _ = EVENTS.try_with(|events| events.try_borrow_mut().map(|mut events| work(&mut events)));
+}
+
+/// Accounts for inferences that were refused on this thread and that nothing has followed. Call it between inferences.
+pub fn count_refused_runs() {
+    with_events(ThreadEvents::count_refused_runs);
+}
+
+impl ThreadEvents {
+    /// Nothing else starts between an inference's event and its run, so when something does, it was refused.
+    fn count_refused_runs(&mut self) {
+        while let Some(frame) = self.frames.pop_if(|frame| matches!(frame.kind, FrameKind::Inference(_))) {
+            if let FrameKind::Inference(phase) = frame.kind {
+                frame.session.count_refused(&phase);
+            }
+        }
+    }
+
+    fn innermost_of(&mut self, session: &Session) -> Option<&mut FrameKind> {
+        let frame = self.frames.last_mut()?;
+        std::ptr::eq(&*frame.session, session).then_some(&mut frame.kind)
+    }
+
+    fn pop_of(&mut self, session: &Session) -> Option<FrameKind> {
+        self.innermost_of(session)?;
+        self.frames.pop().map(|frame| frame.kind)
+    }
+
+    /// Counts a node that has ended, if it lay directly in the event of its run's graph.
+    fn count_node(&mut self) {
+        if let [.., Frame { kind: FrameKind::Run { nodes, .. }, .. }, _graph] = &mut self.frames[..] {
+            *nodes += 1;
+        }
+    }
+}
+
+/// A thread that exits inside an inference had it refused.
+impl Drop for ThreadEvents {
+    fn drop(&mut self) {
+        for frame in &self.frames {
+            if let FrameKind::Inference(phase) | FrameKind::WorkerCall(phase) = &frame.kind {
+                frame.session.count_refused(phase);
+            }
+        }
+    }
 }
 
 impl Session {
-    pub(crate) fn new(profiler: Arc<Profiler>) -> Self {
-        profiler.describe("executor", "onnxruntime");
-        Self { profiler, has_events: AtomicBool::new(false), sites: Mutex::default() }
+    pub fn new(attached: Arc<Attached>) -> Self {
+        Self {
+            attached,
+            wanted_name: Mutex::new("session".into()),
+            model: OnceLock::new(),
+            open_runs: AtomicUsize::new(0),
+            most_nodes: AtomicUsize::new(0),
+            has_workers: AtomicBool::new(false),
+        }
     }
 
-    /// False when no session kept the provider, or none has ORT's profiling on.
-    pub fn has_events(&self) -> bool {
-        self.has_events.load(Relaxed)
+    fn profiler(&self) -> &Profiler {
+        &self.attached.profiler
     }
 
-    pub(crate) fn start(&self) {
-        let is_outermost = OPEN.with_borrow_mut(|open| {
-            open.push(self);
-            open.len() == 1 || open[open.len() - 2] != self
+    /// Takes the name of a graph that is being set up. The main graph comes after those inside it, so its name stays.
+    pub fn saw_graph(&self, name: String) {
+        if !name.is_empty() {
+            *lock(&self.wanted_name) = name;
+        }
+    }
+
+    fn model(&self) -> &str {
+        self.model.get_or_init(|| self.attached.claim_model_name(&lock(&self.wanted_name)))
+    }
+
+    fn count_refused(&self, phase: &PhaseName) {
+        self.profiler().count_refused_run(self.model(), phase);
+    }
+
+    pub fn run_starts(self: &Arc<Self>) {
+        with_events(|events| {
+            self.take_back_worker_calls(events);
+            events.is_caller |= events.frames.iter().all(|frame| !matches!(frame.kind, FrameKind::WorkerCall(_)));
+            events.frames.reserve(8);
+            self.open_runs.fetch_add(1, Relaxed);
+            let token = self.profiler().open_run(self.model());
+            events.frames.push(Frame { session: Arc::clone(self), kind: FrameKind::Run { token, nodes: 0 } });
         });
-        if is_outermost && !IS_WORKER.get() {
-            self.has_events.store(true, Relaxed);
-            std::mem::forget(self.profiler.begin_run());
-        }
-        self.profiler.start_unnamed();
     }
 
-    pub(crate) fn stop(&self, event: &Event<'_>) -> opmeter_core::Result<()> {
-        let is_node = event.is_node();
-        let stopped = if is_node { self.profiler.stop_as(|| self.site(event)) } else { self.profiler.cancel() };
-        let is_outermost =
-            OPEN.with_borrow_mut(|open| open.pop().is_some() && open.last() != Some(&std::ptr::from_ref(self)));
-        if is_outermost && !IS_WORKER.get() {
-            IS_WORKER.set(is_node);
-            if is_node {
-                self.profiler.end_run_as_loose()
-            } else {
-                self.profiler.end_run(event.text(None) == b"model_run")?
+    /// A run is starting, so the events that were taken for a worker's were inferences: this one, and refused ones before it.
+    fn take_back_worker_calls(self: &Arc<Self>, events: &mut ThreadEvents) {
+        let mut this_inference = None;
+        while let Some(FrameKind::WorkerCall(phase)) = events.innermost_of(self) {
+            match this_inference {
+                None => this_inference = Some(phase.clone()),
+                Some(_) => self.count_refused(phase),
             }
+            events.frames.pop();
+            // It fails only if the profiler was switched off when the event started.
+            let _ = self.profiler().cancel();
         }
+        if let Some(phase) = this_inference {
+            events.frames.push(Frame { session: Arc::clone(self), kind: FrameKind::Inference(phase) });
+        }
+    }
+
+    pub fn run_ends(&self) {
+        with_events(|events| {
+            events.count_refused_runs();
+            if let Some(FrameKind::Run { .. }) = events.innermost_of(self)
+                && let Some(FrameKind::Run { token, nodes }) = events.pop_of(self)
+            {
+                self.close_run(token, self.outcome_of(nodes));
+            }
+        });
+    }
+
+    /// ONNX Runtime does not tell providers that a node failed. But every whole run makes all top-level nodes, so
+    /// one that made fewer than an earlier run was cut short. With none at all, its profiling was off.
+    fn outcome_of(&self, nodes: usize) -> Outcome {
+        let most_nodes = self.most_nodes.fetch_max(nodes, Relaxed);
+        if 0 < nodes && nodes < most_nodes && !self.has_workers.load(Relaxed) {
+            Outcome::Failed
+        } else {
+            Outcome::Completed
+        }
+    }
+
+    fn close_run(&self, token: RunToken, outcome: Outcome) {
+        self.profiler().close_run(token, outcome);
+        self.open_runs.fetch_sub(1, Relaxed);
+    }
+
+    pub fn event_starts(self: &Arc<Self>) {
+        self.attached.has_events.store(true, Relaxed);
+        let Some(model) = self.model.get() else { return };
+        with_events(|events| {
+            events.count_refused_runs();
+            let may_be_worker = !events.is_caller && self.open_runs.load(Relaxed) > 0;
+            let kind = match events.innermost_of(self) {
+                Some(FrameKind::Run { .. } | FrameKind::Call) => FrameKind::Call,
+                Some(FrameKind::WorkerCall(_)) => FrameKind::WorkerCall(current_phase()),
+                _ if may_be_worker => FrameKind::WorkerCall(current_phase()),
+                _ => FrameKind::Inference(current_phase()),
+            };
+            let is_call = !matches!(kind, FrameKind::Inference(_));
+            events.frames.push(Frame { session: Arc::clone(self), kind });
+            if is_call {
+                self.profiler().start_unnamed_for(model);
+            }
+        });
+    }
+
+    pub fn event_stops(&self, event: &Event<'_>) -> Result<()> {
+        if self.model.get().is_none() {
+            if event.name() == b"session_initialization" {
+                self.model();
+            }
+            return Ok(());
+        }
+        let mut stopped = Ok(());
+        with_events(|events| {
+            // A custom operator may have run another session, and had its inputs refused.
+            if events.innermost_of(self).is_none() {
+                events.count_refused_runs();
+            }
+            stopped = match events.pop_of(self) {
+                Some(FrameKind::Call) if event.is_node() => self.stop_node(event).map(|()| events.count_node()),
+                Some(FrameKind::WorkerCall(_)) if event.is_node() => {
+                    self.stop_node(event).map(|()| self.has_workers.store(true, Relaxed))
+                }
+                Some(FrameKind::Call | FrameKind::WorkerCall(_)) => self.profiler().cancel(),
+                // The inference has ended with no `OnRunEnd`, which an exception skips.
+                Some(FrameKind::Run { token, .. }) => {
+                    self.close_run(token, Outcome::Failed);
+                    events.pop_of(self);
+                    Ok(())
+                }
+                Some(FrameKind::Inference(_)) | None => Ok(()),
+            };
+        });
         stopped
     }
 
-    fn site(&self, event: &Event<'_>) -> Site {
-        let texts = [None, Some(c"op_name"), Some(c"provider"), Some(c"input_type_shape")].map(|key| event.text(key));
-        let Sites { key, sites } = &mut *lock(&self.sites);
-        key.clear();
-        texts.iter().for_each(|text| key.extend(text.iter().chain(&[0])));
-        if let Some(site) = sites.get(key) {
-            return site.clone();
-        }
-        let [name, op, provider, shapes] = texts.map(String::from_utf8_lossy);
-        let mut device = "cpu0".into();
-        if provider != "CPUExecutionProvider" {
-            device = format!("{provider} (host side)");
-            self.profiler
-                .note(format!("nodes on {provider} show what the host spent on them, and not what their device did"));
-        }
-        let site = self.profiler.site_with_shapes(
-            name.strip_suffix("_kernel_time").unwrap_or(&name),
-            &op,
-            &device,
-            &respell(&shapes),
-        );
-        if sites.len() < MOST_REMEMBERED {
-            sites.insert(key.clone(), site.clone());
-        }
-        site
+    fn stop_node(&self, event: &Event<'_>) -> Result<()> {
+        self.profiler().stop_as(|| lock(&self.attached.sites).site_of(event, self.profiler()))
     }
-}
-
-/// `[{"float":[1,64]}]` becomes `float32[1, 64]`, as for the other executors.
-fn respell(shapes: &str) -> String {
-    let Ok(tensors) = serde_json::from_str::<Vec<std::collections::BTreeMap<String, Vec<i64>>>>(shapes) else {
-        return shapes.into();
-    };
-    let spell = |(dtype, shape): (&String, &Vec<i64>)| match dtype.as_str() {
-        "float" => format!("float32{shape:?}"),
-        "double" => format!("float64{shape:?}"),
-        _ => format!("{dtype}{shape:?}"),
-    };
-    tensors.iter().flatten().map(spell).collect::<Vec<_>>().join(", ")
 }

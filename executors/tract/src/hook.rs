@@ -2,16 +2,28 @@
 
 use opmeter::sdk::{self, DType, Need, Role};
 use opmeter::{Config, Profiler, Site};
+use opmeter_core::SiteInfo;
+use opmeter_core::executor::{Executor, HOST_DEVICE, Tensors};
+use smallvec::SmallVec;
 use std::sync::Arc;
 use tract_linalg::mmm::PackedMatrixStorage;
 use tract_onnx::prelude::*;
 use tract_onnx::tract_core::internal::ensure;
 use tract_onnx::tract_core::plan::eval;
 
+pub const TRACT: Executor = Executor {
+    name: Some("tract"),
+    tensors: Tensors::Partly {
+        caveat: "tract keeps packed weights inside its operators, so tensor sizes and bandwidth leave those out",
+    },
+    ..Executor::PLAIN
+};
+
 /// A plan with a profiler on it, for your own loop. Each call of [`Profiled::run`] is one run.
 pub struct Profiled {
     plan: Arc<TypedSimplePlan>,
     profiler: Profiler,
+    model: String,
     /// For each node.
     sites: Vec<Option<Site>>,
 }
@@ -19,12 +31,14 @@ pub struct Profiled {
 impl Profiled {
     /// Makes a profiler for this plan.
     pub fn new(plan: &Arc<TypedSimplePlan>, config: Config) -> opmeter::Result<Self> {
-        let profiler = Profiler::new(config)?;
-        if profiler.needs(Need::Shapes) {
-            profiler
-                .note("tract keeps packed weights inside its operators, so tensor sizes and bandwidth leave those out");
-        }
-        Ok(Self { plan: Arc::clone(plan), sites: sites(plan, &profiler), profiler })
+        Self::named(plan, config, "")
+    }
+
+    /// As `new`, with the name that the report gives the model.
+    #[doc(hidden)]
+    pub fn named(plan: &Arc<TypedSimplePlan>, config: Config, model: &str) -> opmeter::Result<Self> {
+        let profiler = Profiler::for_executor(config, TRACT)?;
+        Ok(Self { plan: Arc::clone(plan), model: model.into(), sites: sites(plan, &profiler), profiler })
     }
 
     /// For [`Profiler::report`] and [`Profiler::reset`].
@@ -41,7 +55,7 @@ impl Profiled {
     pub fn run_state(&self, state: &mut TypedSimpleState, inputs: TVec<TValue>) -> TractResult<TVec<TValue>> {
         ensure!(Arc::ptr_eq(state.plan(), &self.plan), "the state belongs to another plan than the one being profiled");
         let profiler = &self.profiler;
-        let run = profiler.begin_run();
+        let run = profiler.begin_run_of(&self.model);
         let with_values = profiler.needs(Need::Values);
         let with_outputs = with_values || profiler.needs(Need::Shapes);
         let outputs = state.run_plan_with_eval(inputs, |context, op_state, node, inputs| -> TractResult<_> {
@@ -61,9 +75,8 @@ impl Profiled {
     }
 }
 
-/// Describes the executor, and gives each node its site. Inputs and constants do no work, and get none.
+/// Gives each node its site. Inputs and constants do no work, and get none.
 pub fn sites(plan: &TypedSimplePlan, profiler: &Profiler) -> Vec<Option<Site>> {
-    profiler.describe("executor", "tract");
     profiler.describe("threads", tract_linalg::multithread::current_executor_threads());
     let site = |node: &TypedNode| {
         let mut op = node.op().name().to_string();
@@ -71,7 +84,7 @@ pub fn sites(plan: &TypedSimplePlan, profiler: &Profiler) -> Vec<Option<Site>> {
             op += " (opaque)";
             profiler.note("a row marked `(opaque)` holds its whole body, whose nodes tract does not show");
         }
-        (op != "Source" && op != "Const").then(|| profiler.site(&node.name, &op, "cpu0"))
+        (op != "Source" && op != "Const").then(|| profiler.intern(&SiteInfo::new(&node.name, &op, HOST_DEVICE)))
     };
     plan.model().nodes().iter().map(site).collect()
 }
@@ -87,15 +100,12 @@ pub fn with_views<T>(
     with_values: bool,
     show: impl FnOnce(&[sdk::Tensor<'_>]) -> T,
 ) -> T {
-    let (mut few_shapes, mut many_shapes) = ([PackedShape::default(); 8], Vec::new());
-    let mut few = [sdk::Tensor::new(role, DType::F32, &[]); 8];
-    let view = |(tensor, room): (_, _)| view(tensor, room, role, with_values);
-    if tensors.len() > few.len() {
-        many_shapes.resize(tensors.len(), PackedShape::default());
-        return show(&tensors.iter().zip(&mut many_shapes).map(view).collect::<Vec<_>>());
+    let mut rooms = SmallVec::<[PackedShape; 8]>::from_elem(PackedShape::default(), tensors.len());
+    let mut views = SmallVec::<[sdk::Tensor<'_>; 8]>::new();
+    for (tensor, room) in tensors.iter().zip(&mut rooms) {
+        views.push(view(tensor, room, role, with_values));
     }
-    few.iter_mut().zip(tensors.iter().zip(&mut few_shapes).map(view)).for_each(|(slot, view)| *slot = view);
-    show(&few[..tensors.len()])
+    show(&views)
 }
 
 /// tract packs the operands of a product, and the tensor's own shape then holds only the batch dimensions.
@@ -104,38 +114,47 @@ fn shape_of<'a>(tensor: &'a Tensor, room: &'a mut PackedShape) -> &'a [usize] {
     let packed = if tensor.is_plain() { None } else { tensor.storage_as::<PackedMatrixStorage>() };
     match (packed.and_then(|packed| packed.values().first()), room.get_mut(..tensor.rank() + 2)) {
         (Some(matrix), Some(shape)) => {
-            shape
-                .iter_mut()
-                .zip(tensor.shape().iter().copied().chain([matrix.mn(), matrix.k()]))
-                .for_each(|(to, size)| *to = size);
+            shape[..tensor.rank()].copy_from_slice(tensor.shape());
+            shape[tensor.rank()..].copy_from_slice(&[matrix.mn(), matrix.k()]);
             shape
         }
         _ => tensor.shape(),
     }
 }
 
+/// DLPack's codes for families of element types.
+mod family {
+    pub const INT: u8 = 0;
+    pub const UINT: u8 = 1;
+    pub const FLOAT: u8 = 2;
+    pub const OPAQUE: u8 = 3;
+    pub const BOOL: u8 = 6;
+}
+
+#[inline(always)]
+fn element_type(datum: DatumType) -> DType {
+    use DatumType::*;
+    let family = match datum {
+        F16 | F32 | F64 => family::FLOAT,
+        I8 | QI8(_) | I16 | I32 | QI32(_) | I64 => family::INT,
+        U8 | QU8(_) | U16 | U32 | U64 => family::UINT,
+        Bool => family::BOOL,
+        _ => return DType::new(family::OPAQUE, 0),
+    };
+    DType::new(family, 8 * datum.size_of() as u8)
+}
+
 #[inline(always)]
 fn view<'a>(tensor: &'a TValue, room: &'a mut PackedShape, role: Role, with_values: bool) -> sdk::Tensor<'a> {
-    use DatumType::*;
-    let (code, bits) = match tensor.datum_type() {
-        F32 => (2, 32),
-        F16 => (2, 16),
-        F64 => (2, 64),
-        I8 | QI8(_) => (0, 8),
-        I16 => (0, 16),
-        I32 | QI32(_) => (0, 32),
-        I64 => (0, 64),
-        U8 | QU8(_) => (1, 8),
-        U16 => (1, 16),
-        U32 => (1, 32),
-        U64 => (1, 64),
-        Bool => (6, 8),
-        _ => (3, 0),
-    };
+    let dtype = element_type(tensor.datum_type());
     let shape = shape_of(tensor, room);
     const { assert!(size_of::<usize>() == size_of::<i64>()) };
     // SAFETY: the two types have one size, and any bits are a valid `i64`.
     let shape = unsafe { std::slice::from_raw_parts(shape.as_ptr().cast::<i64>(), shape.len()) };
-    let view = sdk::Tensor::new(role, DType::new(code, bits), shape);
-    if with_values && code != 3 && tensor.is_plain_ram() { view.with_data(tensor.as_bytes()) } else { view }
+    let view = sdk::Tensor::new(role, dtype, shape);
+    if with_values && dtype.code != family::OPAQUE && tensor.is_plain_ram() {
+        view.with_data(tensor.as_bytes())
+    } else {
+        view
+    }
 }

@@ -1,6 +1,6 @@
 //! Measuring each node by itself.
 
-use crate::hook::{sites, with_views};
+use crate::hook::{TRACT, sites, with_views};
 use opmeter::sdk::Role;
 use opmeter::{Config, FunctionOptions, Report};
 use opmeter_core::{Isolation, Subject};
@@ -21,7 +21,7 @@ pub fn isolate(
     config: Config,
     options: &FunctionOptions,
 ) -> TractResult<(TVec<TValue>, Report)> {
-    let mut isolation = Isolation::new(config, options)?;
+    let mut isolation = Isolation::new(config, TRACT, options)?;
     let sites = sites(plan, isolation.profiler());
     let outputs = plan.spawn()?.run_plan_with_eval(inputs.into(), |context, state, node, inputs| {
         if let Some(site) = &sites[node.id] {

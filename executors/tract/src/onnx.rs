@@ -2,6 +2,8 @@
 
 use crate::inputs::{generate, read_npy};
 use opmeter_core::suggestion;
+use procfs::Current;
+use procfs::process::{Limit, LimitValue, Limits, Process};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -30,19 +32,33 @@ pub fn set_threads(threads: usize) {
     set_default_executor(if threads > 1 { Executor::multithread(threads) } else { Executor::SingleThread });
 }
 
-/// An input as the model declares it. Each dimension is a size, or a name.
+/// One dimension of an input, as the model declares it.
+enum Dim {
+    Fixed(usize),
+    Symbolic(String),
+}
+
+impl Dim {
+    fn symbol(&self) -> Option<&str> {
+        match self {
+            Self::Fixed(_) => None,
+            Self::Symbolic(name) => Some(name),
+        }
+    }
+}
+
+/// An input as the model declares it.
 struct Declared {
     name: String,
     dtype: DatumType,
-    shape: Vec<Result<usize, String>>,
+    shape: Vec<Dim>,
 }
 
 /// Loads a model, with these sizes for its symbolic dimensions and these files for its inputs.
 pub fn load(path: &Path, dims: &[(String, usize)], files: &[(String, PathBuf)]) -> TractResult<Model> {
     let mut model = parse(path)?;
     let declared = declared_inputs(&model)?;
-    let symbols =
-        || declared.iter().flat_map(|input| &input.shape).filter_map(|dim| dim.as_ref().err().map(String::as_str));
+    let symbols = || declared.iter().flat_map(|input| &input.shape).filter_map(Dim::symbol);
     known_names("symbolic dimension", dims.iter().map(|dim| &*dim.0), symbols().collect())?;
     known_names("input", files.iter().map(|file| &*file.0), declared.iter().map(|input| &*input.name).collect())?;
 
@@ -53,13 +69,16 @@ pub fn load(path: &Path, dims: &[(String, usize)], files: &[(String, PathBuf)]) 
     let tensors = declared.iter().map(from_file).collect::<TractResult<Vec<_>>>()?;
     let (mut shapes, mut defaulted, mut bytes) = (Vec::new(), Vec::new(), 0.0);
     for (at, input) in declared.iter().enumerate() {
-        let size = |(axis, dim): (usize, &Result<usize, String>)| {
-            dim.clone().unwrap_or_else(|name| {
-                defaulted.extend((!dims.contains_key(&name)).then(|| name.clone()));
-                *dims.entry(name).or_insert(DEFAULT_DIMS[axis.min(1)])
-            })
-        };
-        let shape: Vec<_> = input.shape.iter().enumerate().map(size).collect();
+        let mut shape = Vec::new();
+        for (axis, dim) in input.shape.iter().enumerate() {
+            shape.push(match dim {
+                Dim::Fixed(size) => *size,
+                Dim::Symbolic(name) => *dims.entry(name.clone()).or_insert_with(|| {
+                    defaulted.push(name.clone());
+                    DEFAULT_DIMS[axis.min(1)]
+                }),
+            });
+        }
         // Each is made as 8-byte numbers at most, and then converted.
         bytes += size_in_bytes(&shape, input.dtype.size_of() + 8);
         fits_in_memory(bytes, &format!("input `{}` of shape {shape:?}", input.name))?;
@@ -110,8 +129,8 @@ fn declared_inputs(model: &InferenceModel) -> TractResult<Vec<Declared>> {
             bail!("the model does not state the type and rank of its input `{name}`");
         };
         let dim = |(axis, dim): (usize, Option<TDim>)| match dim {
-            Some(dim) => dim.to_usize().map_err(|_| dim.to_string()),
-            None => Err(format!("{name}.{axis}")),
+            Some(dim) => dim.to_usize().map_or_else(|_| Dim::Symbolic(dim.to_string()), Dim::Fixed),
+            None => Dim::Symbolic(format!("{name}.{axis}")),
         };
         let shape = fact.shape.dims().map(Factoid::concretize).enumerate().map(dim).collect();
         Ok(Declared { name, dtype, shape })
@@ -132,13 +151,14 @@ fn known_names<'a>(
 /// Reads an input's file, checks it, and takes the sizes of symbolic dimensions from it.
 fn given(input: &Declared, path: &Path, dims: &mut BTreeMap<String, usize>) -> TractResult<Tensor> {
     let tensor = read_npy(path)?;
-    let text = |dim: &Result<usize, String>| match dim {
-        Ok(size) => size.to_string(),
-        Err(name) => dims.get(name).map_or(name.clone(), |size| format!("{name}={size}")),
+    let text = |dim: &Dim| match dim {
+        Dim::Fixed(size) => size.to_string(),
+        Dim::Symbolic(name) => dims.get(name).map_or(name.clone(), |size| format!("{name}={size}")),
     };
     let wanted = input.shape.iter().map(text).collect::<Vec<_>>().join(", ");
-    let agrees = |(dim, &size): (&Result<usize, String>, &usize)| {
-        dim.clone().unwrap_or_else(|name| *dims.entry(name).or_insert(size)) == size
+    let agrees = |(dim, &size): (&Dim, &usize)| match dim {
+        Dim::Fixed(fixed) => *fixed == size,
+        Dim::Symbolic(name) => *dims.entry(name.clone()).or_insert(size) == size,
     };
     let (name, file) = (&input.name, path.display());
     let fits = tensor.rank() == input.shape.len() && input.shape.iter().zip(tensor.shape()).all(agrees);
@@ -158,12 +178,14 @@ fn size_in_bytes(shape: &[usize], element: usize) -> f64 {
 
 fn fits_in_memory(bytes: f64, what: &str) -> TractResult<()> {
     static AVAILABLE: std::sync::LazyLock<f64> = std::sync::LazyLock::new(|| {
-        let number = |path: &str, key: &str| {
-            std::fs::read_to_string(path).ok()?.split_once(key)?.1.split_whitespace().next()?.parse::<f64>().ok()
+        let free = procfs::Meminfo::current().ok().and_then(|memory| memory.mem_available);
+        let of_cgroup =
+            std::fs::read_to_string("/sys/fs/cgroup/memory.max").ok().and_then(|text| text.trim().parse().ok());
+        let address_space = match Process::myself().and_then(|process| process.limits()) {
+            Ok(Limits { max_address_space: Limit { soft_limit: LimitValue::Value(bytes), .. }, .. }) => Some(bytes),
+            _ => None,
         };
-        let free = number("/proc/meminfo", "MemAvailable:").map(|kib| kib * 1024.0);
-        let limits = [free, number("/sys/fs/cgroup/memory.max", ""), number("/proc/self/limits", "Max address space")];
-        limits.into_iter().flatten().fold(f64::INFINITY, f64::min)
+        [free, of_cgroup, address_space].into_iter().flatten().min().map_or(f64::INFINITY, |bytes| bytes as f64)
     });
     let [needed, available] = [bytes, *AVAILABLE].map(|bytes| bytes / f64::from(1 << 30));
     ensure!(

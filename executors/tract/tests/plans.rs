@@ -51,11 +51,10 @@ fn profile_makes_the_stated_runs_and_a_bad_input_is_an_error() {
 }
 
 #[test]
+#[ignore = "it needs MiniLM, which scripts/test downloads"]
 fn minilm_gets_valid_token_ids_and_gives_bit_identical_outputs() {
-    let Some(path) = std::env::var_os("OPMETER_TEST_MINILM").filter(|path| !path.is_empty()) else {
-        assert!(std::env::var_os("OPMETER_REQUIRE_ALL").is_none(), "MiniLM was not downloaded");
-        return println!("SKIPPED: MiniLM was not downloaded; scripts/test does that");
-    };
+    let path =
+        std::env::var_os("OPMETER_TEST_MINILM").expect("OPMETER_TEST_MINILM should be the path of its ONNX file");
     let model = onnx::load(path.as_ref(), &[], &[]).unwrap();
     let ids: Vec<_> = model.inputs[0].as_bytes().as_chunks().0.iter().map(|&bytes| i64::from_ne_bytes(bytes)).collect();
     assert!(ids.len() == 32 && ids.iter().all(|id| (0..30522).contains(id)) && ids.iter().any(|&id| id > 1000));

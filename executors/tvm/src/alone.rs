@@ -75,8 +75,10 @@ pub fn isolate(isolation: &mut Isolation, callees: &Callees, hook: &Hook<'_>) ->
         .map(|pair| pair.0)
         .collect();
     let restore = || {
-        // SAFETY: as above, and the kernel has just written these same bytes.
-        changed.iter().for_each(|&(&buffer, before)| unsafe { &mut *buffer }.copy_from_slice(before));
+        for &(&buffer, before) in &changed {
+            // SAFETY: the buffer is the call's own, no kernel runs meanwhile, and this one has just written to it.
+            unsafe { &mut *buffer }.copy_from_slice(before);
+        }
         Ok(())
     };
     let mut native = Native { most_calls, ..Native::new(hook.function, hook.arguments, Device::CPU, &restore) };

@@ -2,10 +2,9 @@
 
 use libloading::os::unix::{Library, RTLD_NOW};
 use once_cell::sync::OnceCell;
-use opmeter_sdk::host::{array, c_text, panic_text, text};
+use opmeter_sdk::host::{array, c_text, catch_panic, text};
 use std::ffi::{c_char, c_void};
 use std::mem::offset_of;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 const NONE: i32 = 0;
 const INT: i32 = 1;
@@ -33,7 +32,7 @@ pub struct Any {
 struct Bytes(*const u8, usize);
 
 #[repr(C)]
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, serde::Deserialize)]
 pub struct Device {
     pub kind: i32,
     pub id: i32,
@@ -174,7 +173,7 @@ impl Any {
             DL_TENSOR => 0,
             _ => return None,
         };
-        // SAFETY: as in `text`.
+        // SAFETY: the type index says that the bits point to a tensor, or to an object that has one after its header.
         unsafe { ((self.bits as usize + offset) as *const DlTensor).as_ref() }
     }
 
@@ -328,7 +327,8 @@ pub fn function<F: Fn(&[Any]) -> Result<Owned> + Send + Sync + 'static>(closure:
     unsafe extern "C" fn delete<F>(closure: *mut c_void) {
         // SAFETY: TVM hands back the box, once.
         let closure = unsafe { Box::from_raw(closure.cast::<F>()) };
-        let _ = catch_unwind(AssertUnwindSafe(|| drop(closure)));
+        // A deleter has no way to report a failure.
+        let _ = catch_panic(|| drop(closure));
     }
     let mut handle = 0;
     // SAFETY: the box lives until TVM deletes it.
@@ -336,7 +336,7 @@ pub fn function<F: Fn(&[Any]) -> Result<Owned> + Send + Sync + 'static>(closure:
     Ok(function_at(handle))
 }
 
-/// Answers one call from TVM. Panics stop here.
+/// Answers one call from TVM. An error or a panic becomes an error of TVM's.
 ///
 /// # Safety
 /// The arguments are those of a call in TVM's convention.
@@ -355,15 +355,15 @@ pub unsafe fn serve(
         }
         -1
     }
-    // SAFETY: the caller's promise.
-    match catch_unwind(AssertUnwindSafe(|| answer(unsafe { array(arguments, count as usize) }))) {
+    // SAFETY: TVM passes `count` arguments, which last for the call.
+    match catch_panic(|| answer(unsafe { array(arguments, count as usize) })) {
         Ok(Ok(value)) => {
-            // SAFETY: as above. The reference passes to TVM.
+            // SAFETY: TVM gives a place for the result, and takes over its reference.
             unsafe { *result = std::mem::ManuallyDrop::new(value).0 };
             0
         }
         Ok(Err(Failure::Raised)) => -1,
         Ok(Err(Failure::Own(why))) => raise(&why),
-        Err(panic) => raise(&format!("an internal check failed: {}", panic_text(&*panic))),
+        Err(panic) => raise(&format!("an internal check failed: {panic}")),
     }
 }

@@ -4,9 +4,9 @@
 //! from the first call could skip the operator, so nothing is ever returned.
 
 use crate::ffi::{Any, Device, DlTensor, Result, fence};
-use opmeter_core::{Profiler, Site};
+use opmeter_core::{Profiler, Site, SiteInfo, TensorUse};
 use opmeter_sdk::{Need, Tensor};
-use std::mem::MaybeUninit;
+use smallvec::SmallVec;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -25,10 +25,17 @@ pub enum Kind {
     Wrapper,
 }
 
+/// What tells one callee from another without reading its name.
+#[derive(Clone, Copy, PartialEq)]
+struct Key {
+    /// Of its function, which the VM keeps the same.
+    address: u64,
+    device: Device,
+}
+
 #[derive(Clone)]
 pub struct Callee {
-    /// The address of its name or function, which the VM keeps the same, and its device.
-    key: (u64, Device),
+    key: Key,
     pub kind: Kind,
     pub site: Site,
 }
@@ -48,38 +55,34 @@ impl Callees {
     #[inline(always)]
     pub fn find<T>(&self, profiler: &Profiler, hook: &Hook<'_>, device: Device, then: impl FnOnce(&Callee) -> T) -> T {
         let mut spare = None;
-        let mut callee = self
-            .look_up((hook.function.bits(), device), &mut spare, &|key| named(profiler, key, &hook.name.text(), hook));
+        let key = Key { address: hook.function.bits(), device };
+        let mut callee = self.look_up(key, &mut spare, &|| named(profiler, key, &hook.name.text(), hook));
         let mut inner_spare = None;
         if let (Kind::Wrapper, Some(kernel)) = (callee.kind, hook.arguments.first()) {
-            // A function's handle does not know its name.
+            // A function's handle does not know its name. The low bit keeps it apart from a direct call of that function.
+            let key = Key { address: kernel.bits() | 1, device };
             let name = || format!("call_tir_dyn #{}", self.unnamed.fetch_add(1, Relaxed) + 1);
-            callee =
-                self.look_up((kernel.bits() | 1, device), &mut inner_spare, &|key| named(profiler, key, &name(), hook));
+            callee = self.look_up(key, &mut inner_spare, &|| named(profiler, key, &name(), hook));
         }
         then(callee)
     }
 
+    /// Finds a callee, or adds it. If its part of the table is full, it is made anew in `spare` each time.
     #[inline(always)]
-    fn look_up<'a>(
-        &'a self,
-        key: (u64, Device),
-        spare: &'a mut Option<Callee>,
-        make: &dyn Fn((u64, Device)) -> Callee,
-    ) -> &'a Callee {
-        let first = (key.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - TABLE_BITS)) as usize;
+    fn look_up<'a>(&'a self, key: Key, spare: &'a mut Option<Callee>, make: &dyn Fn() -> Callee) -> &'a Callee {
+        let first = (key.address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - TABLE_BITS)) as usize;
         for at in first..first + 64 {
-            let callee = self.table[at & ((1 << TABLE_BITS) - 1)].get_or_init(|| make(key));
+            let callee = self.table[at & ((1 << TABLE_BITS) - 1)].get_or_init(make);
             if callee.key == key {
                 return callee;
             }
         }
-        spare.insert(make(key))
+        spare.insert(make())
     }
 }
 
 #[cold]
-fn named(profiler: &Profiler, key: (u64, Device), name: &str, hook: &Hook<'_>) -> Callee {
+fn named(profiler: &Profiler, key: Key, name: &str, hook: &Hook<'_>) -> Callee {
     let (kind, op) = match name {
         CALL_TIR_DYN => (Kind::Wrapper, name),
         _ if name.starts_with("vm.builtin.") => (Kind::Builtin, "vm.builtin"),
@@ -88,10 +91,9 @@ fn named(profiler: &Profiler, key: (u64, Device), name: &str, hook: &Hook<'_>) -
         // TVM numbers the kernels of one operator: `matmul`, `matmul1`.
         _ => (Kind::Kernel, name.trim_end_matches(|c: char| c.is_ascii_digit())),
     };
-    if !key.1.is_cpu() {
-        profiler.note(format!("calls on {} were fenced with TVM's stream sync: durations hold the device's work, and counters see only the host", key.1));
-    }
-    Callee { key, kind, site: profiler.site(name, op, &key.1.to_string()) }
+    let tensor_use = if kind == Kind::Kernel { TensorUse::Computes } else { TensorUse::PassesOn };
+    let site = profiler.intern(&SiteInfo { tensor_use, ..SiteInfo::new(name, op, &key.device.to_string()) });
+    Callee { key, kind, site }
 }
 
 /// The arguments of one call of the instrument.
@@ -129,13 +131,11 @@ impl<'a> Hook<'a> {
             Some(bytes) => tensor.view().with_data(unsafe { &*bytes }),
             None => tensor.view(),
         };
-        let mut few = [MaybeUninit::uninit(); 16];
-        if self.arguments.len() > few.len() {
-            return show(&self.tensors().map(view).collect::<Vec<_>>());
+        let mut views = SmallVec::<[Tensor<'a>; 16]>::new();
+        for tensor in self.tensors() {
+            views.push(view(tensor));
         }
-        let count = few.iter_mut().zip(self.tensors()).map(|(slot, tensor)| _ = slot.write(view(tensor))).count();
-        // SAFETY: that many were written.
-        show(unsafe { std::slice::from_raw_parts(few.as_ptr().cast(), count) })
+        show(&views)
     }
 }
 
@@ -159,7 +159,7 @@ impl Instrument {
     #[inline(always)]
     pub fn hook(&self, profiler: &Profiler, hook: &Hook<'_>) -> Result<()> {
         let device = hook.device();
-        if !device.is_cpu() {
+        if !device.is_cpu() && profiler.is_measuring() {
             fence(device)?;
         }
         // A stop fails only when the profiler was attached in the middle of a call, and must not fail the model.
@@ -168,17 +168,17 @@ impl Instrument {
             return Ok(());
         }
         self.callees.find(profiler, hook, device, |callee| {
-            let is_shown = self.may_need_tensors && callee.kind == Kind::Kernel;
-            if self.records_builtins || callee.kind != Kind::Builtin {
-                hook.with_views(is_shown && profiler.needs(Need::Values), |views| {
-                    let shown = if is_shown { views } else { &[] };
-                    if hook.is_before {
-                        profiler.start_showing(&callee.site, views, shown)
-                    } else {
-                        _ = profiler.stop_with(shown)
-                    }
-                });
+            if callee.kind == Kind::Builtin && !self.records_builtins {
+                return;
             }
+            let is_shown = self.may_need_tensors && callee.kind == Kind::Kernel;
+            hook.with_views(is_shown && profiler.needs(Need::Values), |views| {
+                if hook.is_before {
+                    profiler.start_with(&callee.site, views);
+                } else {
+                    let _ = profiler.stop_with(if is_shown { views } else { &[] });
+                }
+            });
         });
         Ok(())
     }

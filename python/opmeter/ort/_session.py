@@ -13,8 +13,7 @@ from typing import Any, Unpack
 from opmeter._bridge import LIBRARY, Error, StrPath, request
 from opmeter._config import Config, Settings, resolve
 from opmeter._profiler import Base
-from opmeter._report import Report, delivered
-from opmeter.ort import _calibration
+from opmeter._report import Report
 
 try:
     import numpy
@@ -62,15 +61,18 @@ class Profiler(Base):
             raise Error(f"ONNX Runtime 1.25 or later is needed, and this is {version}: pip install -U onnxruntime")
         _register()
         self._options = _options
-        self._id = request("ort_open", settings=_settings)
+        self._number = request("ort_offer", settings=_settings)
         self._is_calibrated = False
-        weakref.finalize(self, request, "ort", id=self._id, command="close").atexit = False
+        weakref.finalize(self, request, "ort_withdraw", number=self._number).atexit = False
 
-    def _command(self, name: object) -> Any:
-        return request("ort", id=self._id, command=name)
+    def _control(self, control: str | dict[str, Any]) -> Any:
+        return request("ort_control", number=self._number, control=control)
+
+    def _has_events(self) -> bool:
+        return bool(request("ort_has_events", number=self._number))
 
     def _check(self, report: Report) -> None:
-        if not self._command("has_events"):
+        if not self._has_events():
             raise Error(
                 "no session has the profiler's hook. InferenceSession(..., providers=[...]) drops it, so make the "
                 "session with profiler.session(model, providers=[...]); and leave enable_profiling on"
@@ -80,8 +82,8 @@ class Profiler(Base):
         options = self._options
         if not options.enable_profiling:
             options.enable_profiling, options.profile_file_prefix = True, _NOWHERE
-        options.add_session_config_entry(_ENTRY, str(self._id))
-        self._command({"describe": ["threads", options.intra_op_num_threads or "default"]})
+        options.add_session_config_entry(_ENTRY, str(self._number))
+        self._control({"describe": {"threads": options.intra_op_num_threads or "default"}})
 
     @contextmanager
     def _borrowing_options(self) -> Iterator[None]:
@@ -111,39 +113,43 @@ class Profiler(Base):
 
     def report(self) -> Report:
         """The runs that have ended so far."""
-        if not self._is_calibrated and os.getpid() == self._process and self._command("has_events"):
+        if not self._is_calibrated and os.getpid() == self._process and self._has_events():
             self._is_calibrated = True
             self._calibrate()
         return super().report()
 
     def _calibrate(self) -> None:
+        """Measures what ONNX Runtime's own profiler adds to each node, on a model whose nodes do nothing."""
+        model = request("ort_calibration_model")
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = self._options.intra_op_num_threads
         twin = Profiler(options, {**self._settings, "warmup": 2, "runs": 9, "keep_calls": 0})
         twin._is_calibrated = True
         twin._configure()
-        session = twin.session(_calibration.chain())
+        session = twin.session(bytes(model["bytes"]))
         twin._drive(lambda: session.run(None, {"v0": numpy.zeros((), numpy.float32)}))
-        report = twin.report()
+        report, overheads = twin.report(), {}
         for metric in report.metrics:
             name, total = metric["name"], report.totals[metric["name"]]
             medians = [row["values"][name]["median"] for row in report.rows if "median" in row["values"][name]]
             if "overhead" in metric and medians:
-                outside = max(total["unattributed"] / total["runs"] / _calibration.NODES, 0)
-                self._command({"overhead": [name, max(statistics.median(medians), 0), outside]})
+                outside = max(total["unattributed"] / total["runs"] / model["nodes"], 0)
+                overheads[name] = {"inside": max(statistics.median(medians), 0), "outside": outside}
+        self._control({"calibrated": overheads})
 
 
 def attach(options: Any, /, **config: Unpack[Config]) -> Profiler:
-    """Profiles the sessions that are made with these `SessionOptions`. Each inference is one run.
+    """Profiles the sessions that are made with these `SessionOptions`.
 
+    Each inference is one run, and each session one model.
     To choose providers, make the session with `profiler.session`: `InferenceSession(providers=...)` drops the hook.
     """
     if not isinstance(options, onnxruntime.SessionOptions):
         raise Error(f"attach takes the SessionOptions, before the session is made, and not {type(options).__name__}")
     if options in ATTACHED:
         raise Error("a profiler is attached to these SessionOptions already; use new ones")
-    profiler = Profiler(options, resolve(config))
+    profiler = Profiler(options, resolve(config).settings)
     profiler._configure()
     _provide(options)
     ATTACHED.add(options)
@@ -163,12 +169,12 @@ def profile(
     """Profiles a model on `inputs`: `warmup` (2) runs, and then `runs` (10) for each pass."""
     if not isinstance(model_path, bytes) and not os.path.isfile(model_path):
         raise Error(f"cannot open the model {os.fspath(model_path)}: there is no such file")
-    settings = resolve(config, runs=runs)
-    profiler = Profiler(options or onnxruntime.SessionOptions(), settings)
+    job = resolve(config, runs=runs)
+    profiler = Profiler(options or onnxruntime.SessionOptions(), job.settings)
     with profiler._borrowing_options():
         session = profiler.session(model_path, providers)
     if not isinstance(model_path, bytes):
-        profiler._command({"describe": ["model", os.path.basename(model_path)]})
+        profiler._control({"describe": {"model": os.path.basename(model_path)}})
     feed = dict(inputs)
     profiler._drive(lambda: session.run(None, feed))
-    return delivered(profiler.report(), settings)
+    return profiler._finish(job)

@@ -28,10 +28,12 @@ def profile_function(
     """
     module = module.jit() if hasattr(module, "jit") else getattr(module, "module", module)
     module = getattr(module, "unmarked", module)
-    settings, options = resolve_repeats(config)
+    job, options = resolve_repeats(config)
     link = Link(module, library)
     arguments = link.tensors(args)
     places = [it.device for it in arguments if hasattr(it, "device")]
     devices = [(place.dlpack_device_type() % _DEVICE_TYPES, place.index) for place in places]
-    fields = {"alone": {**options, "name": func_name}, "device": max(devices, default=None)}
-    return delivered(Report(str(link.call(settings, module, func_name, setup, *arguments, **fields))), settings)
+    # The CPU has the lowest type, so this is the other device if an argument is on one.
+    device = dict(zip(("kind", "id"), max(devices), strict=True)) if devices else None
+    task = {"function": {"options": {**options, "name": func_name}, "device": device}}
+    return delivered(Report(str(link.call(job.settings, task, module, func_name, setup, *arguments))), job)

@@ -45,6 +45,10 @@ class Link:
         self._remote = _session_of(module) if module.kind == "rpc" else None
         self._entry = self._load(Path(library or LIBRARY)) if self._remote else _local_entry()
 
+    @property
+    def is_remote(self) -> bool:
+        return self._remote is not None
+
     def _upload(self, path: Path, kind: str) -> str:
         """Once for each session. Names are unique, since overwriting a loaded library would crash the server."""
         if not path.is_file():
@@ -95,7 +99,7 @@ class Link:
             self._check_connection(why)
             raise
 
-    def call(self, settings: Settings, *arguments: Any, **fields: object) -> Any:
+    def call(self, settings: Settings, task: dict[str, Any], *arguments: Any) -> Any:
         """Calls the library's entry with a request. The user's plugins are uploaded first."""
         with self.errors():
             if self._remote and settings["plugins"]:
@@ -103,7 +107,7 @@ class Link:
                 plugins = [str(place(self._upload(Path(path), "plugin"))) for path in settings["plugins"]]
                 settings = {**settings, "plugins": plugins}
             versions = {"version": request("version"), "tvm_version": tvm.__version__}
-            return self._entry(encode({"settings": settings, **versions, **fields}), *arguments)
+            return self._entry(encode({"settings": settings, "task": task, **versions}), *arguments)
 
     def tensors(self, arguments: tuple[Any, ...]) -> list[Any]:
         """numpy arrays become tensors on the module's CPU."""

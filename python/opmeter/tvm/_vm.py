@@ -3,10 +3,11 @@
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
-from opmeter._bridge import Error, StrPath
+from opmeter._bridge import Error, StrPath, encode
 from opmeter._config import Config, Repeats, Settings, resolve, resolve_repeats
+from opmeter._phase import current_phase
 from opmeter._profiler import Base
 from opmeter._report import Report, delivered
 from opmeter.tvm._link import Link
@@ -40,6 +41,35 @@ class _MarkedModule:
         return getattr(self.unmarked, name)
 
 
+class _Commands:
+    """The native function that takes a profiler's commands, with a method for each."""
+
+    def __init__(self, function: Any) -> None:
+        self._function = function
+
+    def instrument(self, vm: Any) -> None:
+        """Puts the profiler's hook into the VM's instrument slot."""
+        vm._set_instrument("opmeter.instrument", self._function(encode("instrument")))
+
+    def wrap(self, module: Any, name: str, result: Literal["keep", "drop"]) -> Any:
+        """The module's function of this name, with each call marked as one run."""
+        return self._function(encode({"wrap": {"result": result}}), module, name)
+
+    def control(self, control: str | dict[str, Any]) -> Any:
+        return self._function(encode({"control": control}))
+
+    def send_phase(self) -> None:
+        """Tells a profiler in another process the calling thread's phase."""
+        self.control({"set_phase": current_phase()})
+
+    def sending_phase(self, function: Any) -> Callable[..., Any]:
+        def send_and_call(*args: Any) -> Any:
+            self.send_phase()
+            return function(*args)
+
+        return send_and_call
+
+
 def _claim(vm: Any) -> None:
     if not hasattr(vm, "_set_instrument"):
         raise Error(f"expected a relax.VirtualMachine, not {type(vm).__name__}")
@@ -59,23 +89,29 @@ class Profiler(Base):
         _claim(_vm)
         module = _vm.module
         self._link = link = Link(module, _library)
-        self._control = control = link.call(_settings, skip_builtins=not _builtins)
-        self._builtins = _builtins
+        self._commands = commands = _Commands(link.call(_settings, {"profile": {"records_builtins": _builtins}}))
         # Whether it gives way to a profiler that the user attaches.
         self._yields = False
         self._vm = weakref.ref(_vm)
+
+        def mark(name: str) -> Any:
+            function = commands.wrap(module, name, "keep")
+            return commands.sending_phase(function) if link.is_remote else function
+
         with link.errors():
-            marked = _MarkedModule(module, lambda name: control("marked", module, name))
+            marked = _MarkedModule(module, mark)
             stand_ins = {"_invoke_stateful": marked["invoke_stateful"], "_invoke_closure": marked["invoke_closure"]}
-            _vm._set_instrument("opmeter.instrument", control("instrument"))
+            commands.instrument(_vm)
         vars(_vm).update(stand_ins, module=marked, _opmeter=self)
 
-    def _command(self, name: str) -> Any:
+    def _control(self, control: str | dict[str, Any]) -> Any:
         with self._link.errors():
-            return self._control(name)
+            if self._link.is_remote and control in ("begin_run", "drive"):
+                self._commands.send_phase()
+            return self._commands.control(control)
 
     def _check(self, report: Report) -> None:
-        if report.configuration["runs"] and self._builtins:
+        if report.runs["unseen"]:
             raise Error(_NO_CALLS)
 
     def detach(self) -> None:
@@ -88,7 +124,7 @@ class Profiler(Base):
         with self._link.errors():
             vm._invoke_stateful, vm._invoke_closure = module["invoke_stateful"], module["invoke_closure"]
             vm._set_instrument(None)
-            self._control("disable")
+            self._commands.control("disable")
 
     def __enter__(self) -> Self:
         return self
@@ -102,14 +138,17 @@ class Profiler(Base):
 def attach(vm: Any, /, *, builtins: bool = True, library: StrPath | None = None, **config: Unpack[Config]) -> Profiler:
     """Profiles your own loop. Each call of `vm[name]` or `vm.invoke_stateful` from now on is one run.
 
-    `builtins=False` leaves the VM's builtins out of the rows. `library` is a libopmeter.so built for the remote.
+    Each function is a model of its own in the report. `builtins=False` leaves the VM's builtins out of the rows.
+    `library` is a libopmeter.so built for the remote.
     """
-    return Profiler(vm, resolve(config), builtins, library)
+    return Profiler(vm, resolve(config).settings, builtins, library)
 
 
-def _runner(vm: Any, module: Any, link: Link, control: Any, name: str, args: tuple[Any, ...]) -> Callable[[], object]:
+def _runner(
+    vm: Any, module: Any, link: Link, commands: _Commands, name: str, args: tuple[Any, ...]
+) -> Callable[[], object]:
     """One run of a function, on `args` or else on the inputs that were set."""
-    function = control("silent", module, name)
+    function = commands.wrap(module, name, "drop")
     try:
         arity = vm._get_function_arity(name)
     except ValueError:
@@ -120,7 +159,7 @@ def _runner(vm: Any, module: Any, link: Link, control: Any, name: str, args: tup
         return lambda: function(*converted)
     if args:
         raise Error(f"`{name}` takes {arity} arguments, but got {len(args)}")
-    invoke = control("silent", module, "invoke_stateful")
+    invoke = commands.wrap(module, "invoke_stateful", "drop")
 
     def stateful() -> None:
         try:
@@ -134,8 +173,8 @@ def _runner(vm: Any, module: Any, link: Link, control: Any, name: str, args: tup
 
 
 @contextmanager
-def _instrumented(vm: Any, control: Any) -> Iterator[None]:
-    vm._set_instrument("opmeter.instrument", control("instrument"))
+def _instrumented(vm: Any, commands: _Commands) -> Iterator[None]:
+    commands.instrument(vm)
     try:
         yield
     finally:
@@ -147,10 +186,10 @@ def _isolate(
 ) -> Report:
     _claim(vm)
     link = Link(vm.module, library)
-    control = link.call(settings, alone=options)
-    with link.errors(), _instrumented(vm, control):
-        _runner(vm, vm.module, link, control, name, args)()
-        report = Report(str(control("report")))
+    commands = _Commands(link.call(settings, {"isolate": {"options": options}}))
+    with link.errors(), _instrumented(vm, commands):
+        _runner(vm, vm.module, link, commands, name, args)()
+        report = Report(str(commands.control("report")))
     if not report.rows:
         raise Error(_NO_CALLS)
     return report
@@ -178,9 +217,9 @@ def profile(
         config["collector_options"] = {**others, "tensors": {"dump": dump_tensors}}
     if isolate:
         config["repeat"] = config.get("repeat", runs)
-        settings, options = resolve_repeats(config)
-        return delivered(_isolate(vm, func_name, args, settings, options, library), settings)
-    settings = resolve(config, runs=runs)
-    with Profiler(vm, settings, builtins, library) as profiler, profiler._link.errors():
-        profiler._drive(_runner(vm, vm.module.unmarked, profiler._link, profiler._control, func_name, args))
-        return delivered(profiler.report(), settings)
+        job, options = resolve_repeats(config)
+        return delivered(_isolate(vm, func_name, args, job.settings, options, library), job)
+    job = resolve(config, runs=runs)
+    with Profiler(vm, job.settings, builtins, library) as profiler, profiler._link.errors():
+        profiler._drive(_runner(vm, vm.module.unmarked, profiler._link, profiler._commands, func_name, args))
+        return profiler._finish(job)

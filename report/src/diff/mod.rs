@@ -1,15 +1,18 @@
 //! What changed between two reports, and whether it is more than noise.
 
+mod change;
 mod noise;
 mod show;
 
+pub use change::{Change, Diff, Verdict};
+
+use crate::phases::label;
 use crate::text::plain;
-use crate::{GroupBy, View};
+use crate::view::{GroupBy, View};
 use indexmap::IndexMap;
 use noise::Sample;
 use opmeter_core::report::{Metric, Report, Row, Total, Value};
 use opmeter_core::{Result, fail, suggestion};
-use serde::Serialize;
 
 /// What to compare.
 #[derive(Clone, Debug)]
@@ -44,76 +47,16 @@ impl DiffOptions {
         self
     }
 
+    /// Compares only the runs of this phase, as [`View::phase`] chooses them.
+    pub fn phase(mut self, name: &str) -> Self {
+        self.view = self.view.phase(name);
+        self
+    }
+
     /// A change of this many percent or less is no change.
     pub fn threshold(mut self, percent: f64) -> Self {
         self.threshold = percent;
         self
-    }
-}
-
-/// What a difference amounts to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Verdict {
-    /// It is within the threshold.
-    Same,
-    /// It is over the threshold, but within the noise.
-    Noise,
-    /// It really grew.
-    Higher,
-    /// It really shrank.
-    Lower,
-    /// Only the new report has the row.
-    Added,
-    /// Only the old report has the row.
-    Removed,
-    /// One side has no value.
-    Missing,
-}
-
-/// One metric of one row, or of the total, for one run.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Change {
-    /// The row's name; `None` for the total.
-    pub name: Option<String>,
-    /// The row's device.
-    pub device: String,
-    /// The row's shapes.
-    pub shapes: String,
-    /// The metric's name.
-    pub metric: String,
-    /// In the metric's unit.
-    pub old: Option<f64>,
-    /// In the metric's unit.
-    pub new: Option<f64>,
-    /// `None` unless both sides have a value, and the old one is not zero.
-    pub percent: Option<f64>,
-    /// What it amounts to.
-    pub verdict: Verdict,
-    /// Whether a cost really grew. A derived metric is no cost: a higher `ipc` is good.
-    pub is_regression: bool,
-}
-
-/// The comparison of two reports. It prints as a table.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Diff {
-    /// For each metric: the total, then each row.
-    pub changes: Vec<Change>,
-    /// Why the reports may not be comparable.
-    pub warnings: Vec<String>,
-    #[serde(skip)]
-    metrics: Vec<Metric>,
-    #[serde(skip)]
-    threshold: f64,
-}
-
-impl Diff {
-    /// The costs that really grew by more than the threshold.
-    pub fn regressions(&self) -> impl Iterator<Item = &Change> {
-        self.changes.iter().filter(|change| change.is_regression)
     }
 }
 
@@ -128,6 +71,7 @@ pub fn compare(old: &Report, new: &Report, options: &DiffOptions) -> Result<Diff
         metrics: Vec::new(),
         threshold: options.threshold,
     };
+    diff.warnings.extend(mix_that_differs(old, new));
     let pairs = metric_pairs(old, new, options, &mut diff.warnings)?;
 
     let mut rows = IndexMap::<_, [Option<&Row>; 2]>::new();
@@ -245,4 +189,21 @@ fn settings_that_differ(old: &Report, new: &Report) -> Vec<String> {
         .filter(|key| !matches!(key.as_str(), "runs" | "repeat" | "number" | "merged"))
         .filter_map(differs)
         .collect()
+}
+
+/// The average run is not comparable when the reports' runs are spread differently over their models and phases.
+fn mix_that_differs(old: &Report, new: &Report) -> Option<String> {
+    if old.phases.len() <= 1 && new.phases.len() <= 1 {
+        return None;
+    }
+    let share_of = |report: &Report, name: &str| {
+        let own = report.phases.iter().find(|phase| label(phase) == name).map_or(0, |phase| phase.runs.counted);
+        own as f64 / report.runs.map_or(1, |runs| runs.counted.max(1)) as f64
+    };
+    let name =
+        old.phases.iter().chain(&new.phases).map(label).find(|name| share_of(old, name) != share_of(new, name))?;
+    let [before, now] = [old, new].map(|report| 100.0 * share_of(report, &name));
+    Some(format!(
+        "`{name}` has {before:.1}% of the runs before and {now:.1}% now, which changes every average; compare one phase at a time with `--phase`"
+    ))
 }

@@ -1,6 +1,6 @@
 //! Telling a change from noise. `docs/reports.md` gives the reasoning and the measured rates.
 
-use super::Verdict;
+use super::change::Verdict;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// The chance that noise alone flags anything in a whole comparison.
@@ -30,7 +30,7 @@ fn log_ratio([old, new]: [Option<Sample>; 2]) -> Option<f64> {
 }
 
 fn median(values: impl Iterator<Item = f64>) -> f64 {
-    opmeter_core::report::Value::of_repeats(values.collect()).median.map_or(0.0, |median| median.to_f64())
+    opmeter_core::median(values).unwrap_or(0.0)
 }
 
 /// The rules for one metric.

@@ -1,6 +1,6 @@
 //! A comparison as a table.
 
-use super::{Change, Diff, Verdict};
+use super::change::{Change, Diff, Verdict};
 use crate::text::{grid, printable, quantity, shorten};
 use std::fmt;
 

@@ -1,40 +1,82 @@
 //! One page that needs no network. Its script draws from JSON, and sets text only as text.
 
-use crate::table::is_too_short;
-use crate::text::{plain, primary};
+use crate::phases::{as_report, label, model_name, phase_name};
+use crate::table::{is_too_short, weight};
+use crate::text::{left_out, plain, primary};
+use crate::trace::{Timed, timed_calls};
+use crate::view::View;
 use opmeter_core::Result;
-use opmeter_core::report::{Number, Report};
-use serde_json::json;
+use opmeter_core::report::{Call, Metric, Number, Report, Row, Total};
+use serde_json::{Value, json};
+use std::collections::HashMap;
 
-pub fn write(report: &Report) -> Result<String> {
-    let row = |row: &opmeter_core::report::Row| {
-        let values = report.metrics.iter().zip(row.values.values()).map(|(metric, value)| {
-            let spread = [value.min, value.median, value.p99, value.max].map(|number| number.map(|it| Number::to_f64(it) * metric.step()));
-            json!({"figure": value.figure(metric), "status": value.status, "coverage": value.coverage, "short": is_too_short(value), "spread": spread})
-        });
-        json!({"name": row.name, "op": row.op, "device": row.device, "shapes": row.shapes, "calls": row.calls, "values": Vec::from_iter(values)})
-    };
-    let metrics = report.metrics.iter().zip(report.totals.values()).map(|(metric, total)| {
-        let unattributed = total.unattributed.map(|steps| steps as f64 * metric.step() / total.runs.max(1) as f64);
-        json!({
-            "name": metric.name, "unit": metric.unit, "reason": metric.reason, "additive": metric.is_additive(), "status": total.status,
-            "overhead": metric.overhead.map(|steps| steps * metric.step()), "total": total.figure(metric), "unattributed": unattributed,
-        })
-    });
+fn in_units(number: Option<Number>, metric: &Metric) -> Option<f64> {
+    number.map(|steps| steps.to_f64() * metric.step())
+}
 
-    // The middle run: the first may be cold, and the limit on kept calls may have cut the last short.
-    let timed = crate::trace::timed(report);
-    let run = timed.get(timed.len().saturating_sub(1) / 2).map(|(call, ..)| call.run);
-    let calls: Vec<_> = timed.iter().filter(|(call, ..)| Some(call.run) == run).collect();
-    let origin = calls.first().map_or(0, |call| call.1);
-    let timeline: Vec<_> = calls
-        .iter()
-        .map(|(call, start, length)| json!([call.row, start.saturating_sub(origin), length, call.thread, call.depth]))
-        .collect();
+fn row_data(row: &Row, metrics: &[Metric]) -> Value {
+    let mut values = Vec::new();
+    for (metric, value) in metrics.iter().zip(row.values.values()) {
+        let spread = [value.min, value.median, value.p99, value.max].map(|number| in_units(number, metric));
+        values.push(json!({
+            "figure": value.figure(metric), "status": value.status, "coverage": value.coverage, "short": is_too_short(value),
+            "spread": spread,
+        }));
+    }
+    let shapes = if row.shape_range.is_empty() { &row.shapes } else { &row.shape_range };
+    json!({"name": row.name, "op": row.op, "device": row.device, "shapes": shapes, "calls": row.calls, "values": values})
+}
 
+fn metric_data(metric: &Metric, total: &Total) -> Value {
+    let unattributed = total.unattributed.map(|steps| steps as f64 * metric.step() / total.runs.max(1) as f64);
+    json!({
+        "name": metric.name, "unit": metric.unit, "reason": metric.reason, "additive": metric.is_additive(), "status": total.status,
+        "overhead": metric.overhead.map(|steps| steps * metric.step()), "total": total.figure(metric), "unattributed": unattributed,
+        "median": in_units(total.median, metric), "p99": in_units(total.p99, metric),
+    })
+}
+
+/// The calls of the middle run among `calls`: the first may be cold, and the limit on kept calls may have cut the
+/// last short. `own` is the report or phase whose rows the timeline points to.
+fn timeline(report: &Report, own: &Report, calls: &[&Timed<'_, Call>]) -> Vec<Value> {
+    let Some(middle) = calls.get(calls.len().saturating_sub(1) / 2) else { return Vec::new() };
+    let places: HashMap<_, _> = own.rows.iter().enumerate().map(|(place, row)| (row.key(), place)).collect();
+    let of_run: Vec<_> = calls.iter().filter(|call| call.kept.run == middle.kept.run).collect();
+    let mut timeline = Vec::new();
+    for call in &of_run {
+        if let Some(row) = places.get(&report.rows[call.kept.row].key()) {
+            let start = call.start.saturating_sub(of_run[0].start);
+            timeline.push(json!([row, start, call.duration, call.kept.thread, call.kept.depth]));
+        }
+    }
+    timeline
+}
+
+/// What the page draws its charts and table from, for the whole report or for one phase.
+fn section(report: &Report, own: &Report, calls: &[&Timed<'_, Call>]) -> Value {
+    let metrics: Vec<_> =
+        own.metrics.iter().zip(own.totals.values()).map(|(metric, total)| metric_data(metric, total)).collect();
+    let rows: Vec<_> = own.rows.iter().map(|row| row_data(row, &own.metrics)).collect();
+    let runs = own.runs.map(|runs| json!({"counted": runs.counted, "leftOut": left_out(runs).join(", ")}));
+    json!({"metrics": metrics, "rows": rows, "runs": runs, "timeline": timeline(report, own, calls)})
+}
+
+pub fn write(report: &Report, view: &View) -> Result<String> {
+    let (calls, lead) = (timed_calls(report), primary(report));
+    let mut phases = Vec::new();
+    for (place, phase) in report.phases.iter().enumerate().filter(|_| report.phases.len() > 1) {
+        let own_calls: Vec<_> = calls.iter().filter(|call| call.kept.phase == place).collect();
+        let mut data = section(report, &as_report(report, phase), &own_calls);
+        data["model"] = model_name(phase).into();
+        data["phase"] = phase_name(phase).into();
+        data["label"] = label(phase).into();
+        data["weight"] = json!(lead.and_then(|lead| weight(phase, lead)));
+        phases.push(data);
+    }
+    let configuration: Vec<_> = report.configuration.iter().map(|(key, value)| (key, plain(value))).collect();
     let data = json!({
-        "metrics": Vec::from_iter(metrics), "rows": Vec::from_iter(report.rows.iter().map(row)), "lead": primary(report), "timeline": timeline,
-        "notes": report.notes, "configuration": Vec::from_iter(report.configuration.iter().map(|(key, value)| (key, plain(value)))),
+        "whole": section(report, report, &Vec::from_iter(&calls)), "phases": phases, "opensOnWhole": view.is_by_runs(),
+        "lead": lead, "notes": report.notes, "configuration": configuration,
     });
     // With no `<`, nothing in the data can end its element.
     let data = data.to_string().replace('<', "\\u003c");

@@ -1,5 +1,8 @@
 "use strict";
-const { metrics, rows, lead, timeline, notes, configuration } = JSON.parse(document.getElementById("data").textContent);
+const { whole, phases, opensOnWhole, lead, notes, configuration } = JSON.parse(document.getElementById("data").textContent);
+/** What the charts and the table of rows show: the whole report, or the phase that is chosen. */
+let section = whole;
+let { metrics, rows, timeline } = whole;
 const TOP = 10;
 const PAGE = 100;
 const COLOURS = ["#3f7fd9", "#e58a2b", "#2fa37c", "#d2557a", "#8a6bd1", "#2aa6c0", "#b39a22", "#c4603f"];
@@ -88,8 +91,9 @@ function drawMetric() {
   drawBars("by-node", greatestFirst(at).map(row => ({ name: row.name, op: opOf(row), value: row.values[at] })), metric);
   drawSpread(at);
   const total = quantity(metric.total, metric.unit) + (metric.status === "exact" ? "" : ` (${metric.status})`);
-  const whole = metric.name === "duration" ? `One run takes ${total}.` : `${metric.name} in one run: ${total}.`;
-  byId("answer").textContent = whole + (ops.length && metric.total ? ` ${ops[0].name} has ${share(ops[0].value.figure, metric)} of it.` : "");
+  const run = section.label ? `run of ${section.label}` : phases.length ? "run, averaged over all phases," : "run";
+  const sentence = metric.name === "duration" ? `One ${run} takes ${total}.` : `${metric.name} in one ${run.replace(/,$/, "")}: ${total}.`;
+  byId("answer").textContent = sentence + (ops.length && metric.total ? ` ${ops[0].name} has ${share(ops[0].value.figure, metric)} of it.` : "");
   byId("overhead").textContent = metric.overhead === null ? "" : `Overhead: an empty call reads ${quantity(metric.overhead, metric.unit)}.`;
 }
 
@@ -186,6 +190,50 @@ function drawTable() {
   Object.assign(byId("more"), { hidden: found.length <= table.length, textContent: `Show more (${found.length - table.length} left)` });
 }
 
+function drawRuns() {
+  if (!section.runs) return;
+  const counts = [`${section.runs.counted} counted`, section.runs.leftOut].filter(Boolean).join(", ");
+  const metric = metrics[lead];
+  const latency = metric?.median == null ? "" : `; median ${quantity(metric.median, metric.unit)}, p99 ${quantity(metric.p99, metric.unit)}`;
+  byId("runs").textContent = `Runs: ${counts}${latency}`;
+}
+
+function showSection(chosen) {
+  section = chosen;
+  ({ metrics, rows, timeline } = chosen);
+  if (counted.length) drawMetric();
+  else byId("answer").textContent = "No calls were recorded.";
+  drawRuns();
+  drawTable();
+  drawTimeline();
+  drawPlot();
+}
+
+/** A line for each phase, greatest first, and one for all together. Returns the section that the page opens on. */
+function drawPhases() {
+  const sorted = phases.toSorted((a, b) => b.weight - a.weight);
+  const allWeight = phases.reduce((sum, phase) => sum + phase.weight, 0);
+  const first = opensOnWhole || !sorted.length ? whole : sorted[0];
+  byId("phases").hidden = !sorted.length;
+  for (const own of sorted.length ? [...sorted, whole] : []) {
+    const metric = own.metrics[lead];
+    const ofRuns = key => (metric ? shown({ figure: metric[key], status: metric.status }, metric) : "");
+    const percent = own.weight != null && allWeight ? (100 * own.weight / allWeight).toFixed(1) + "%" : "";
+    const choice = element("input", { type: "radio", name: "section", autocomplete: "off", checked: own === first });
+    const onclick = () => {
+      choice.checked = true;
+      if (section !== own) showSection(own);
+    };
+    const numbers = [String(own.runs?.counted ?? ""), ofRuns("total"), ofRuns("median"), ofRuns("p99"), percent];
+    byId("phase-rows").append(element("tr", { onclick },
+      element("td", { title: own.model ?? "" }, element("label", {}, choice, " ", own.model ?? "All together")),
+      element("td", { title: own.phase ?? "" }, own.phase ?? ""),
+      ...numbers.map(content => element("td", { className: "number" }, content)),
+      element("td", {}, own.runs?.leftOut ?? "")));
+  }
+  return first;
+}
+
 const counted = metrics.map((metric, at) => [metric.name, at]).filter(([, at]) => rows.some(row => row.values[at].figure !== null));
 const options = choices => choices.map(([name, value]) => element("option", { value }, name));
 byId("metric").append(...options(counted));
@@ -206,7 +254,4 @@ onresize = matchMedia("(prefers-color-scheme: dark)").onchange = () => {
   drawTimeline();
   drawPlot();
 };
-if (counted.length) drawMetric();
-else byId("answer").textContent = "No calls were recorded.";
-drawTable();
-onresize();
+showSection(drawPhases());

@@ -1,10 +1,16 @@
 //! Between TVM's report and ours.
 
-use super::*;
+use super::record::*;
+use indexmap::IndexMap;
+use opmeter_core::nearest_rank;
 use opmeter_core::report::{Aggregation, Call, Metric, Number, Report, Row, Status, Total, Value};
+use std::borrow::Cow;
 
 /// Configuration keys that mean the same: TVM's, and ours.
 const SETTINGS: [(&str, &str); 2] = [("Executor", "executor"), ("Number of threads", "threads")];
+
+/// The columns that TVM's report has beside the metrics.
+const OWN_COLUMNS: [&str; 7] = [NAME, DURATION, PERCENT, DEVICE, COUNT, SHAPES, SELF];
 
 impl Cell {
     /// Counts and times as exact integers, the latter in nanoseconds.
@@ -39,7 +45,7 @@ impl Cell {
 }
 
 fn column(metric: &Metric) -> Cow<'static, str> {
-    if metric.name == "duration" { DURATION.into() } else { metric.name.clone().into() }
+    if metric.name == "duration" { DURATION.into() } else { metric.title_beside(&OWN_COLUMNS).into() }
 }
 
 impl TvmReport {
@@ -286,7 +292,7 @@ fn of_ratio(ratio: f64) -> Value {
 }
 
 /// From each record's value, self value and count, in a row of `all` calls.
-fn of_calls(mut records: Vec<(i64, i64, u64)>, all: u64) -> Value {
+fn of_calls(records: Vec<(i64, i64, u64)>, all: u64) -> Value {
     let mut value = Value::missing();
     if records.is_empty() {
         return value;
@@ -298,8 +304,9 @@ fn of_calls(mut records: Vec<(i64, i64, u64)>, all: u64) -> Value {
     value.self_sum = records.iter().map(|record| record.1).reduce(i64::wrapping_add);
     value.mean = value.sum.map(|sum| sum as f64 / value.calls.max(1) as f64);
     if records.iter().all(|record| record.2 == 1) {
-        records.sort_unstable();
-        let rank = |part: f64| Some(Number::Int(records[((part * records.len() as f64).ceil() as usize).max(1) - 1].0));
+        let mut sorted: Vec<_> = records.iter().map(|record| record.0).collect();
+        sorted.sort_unstable();
+        let rank = |part: f64| nearest_rank(&sorted, part).map(Number::Int);
         (value.min, value.median, value.p99, value.max) = (rank(0.0), rank(0.5), rank(0.99), rank(1.0));
     }
     value

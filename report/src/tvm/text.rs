@@ -1,8 +1,10 @@
 //! TVM's CSV and table, to the character, except that nested calls are not counted twice, no name is
 //! blanked and no ratio is averaged.
 
-use super::*;
+use super::record::*;
 use crate::text::printable;
+use indexmap::IndexMap;
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use unicode_width::UnicodeWidthStr;
 

@@ -12,7 +12,7 @@ const TESTS: [Test; 9] = [
     ("loops_differ_by_exactly_their_lengths_on_both_read_paths", 0, 2, exact_loops),
     ("user_space_reads_are_used_and_stay_right_past_32_bits", 0, 2, user_space),
     ("cycles_are_twice_the_instructions", 0, 2, cycles),
-    ("case_05_twelve_events_on_seven_counters_are_all_exact", 0, 2, twelve_events),
+    ("twelve_events_on_seven_counters_are_all_exact", 0, 2, twelve_events),
     ("perf_and_libpapi_agree", 0, 2, papi),
     ("a_worker_that_predates_the_profiler_is_counted", 0, 2, worker),
     ("an_event_that_the_cpu_lacks_is_unavailable", 0, 2, lacking),

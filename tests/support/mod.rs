@@ -1,4 +1,6 @@
-//! Scripted collectors, whose readings the tests set.
+//! What the Rust tests share: scripted collectors, whose readings the tests set, and checks on every report.
+
+#![allow(dead_code, unused_imports, reason = "each test program uses only a part")]
 
 use opmeter::report::{Report, Status, Value};
 use opmeter::sdk::{Aggregation, Call, Collector, Cost, Metric, Reader, Result, Scope, Setup, Slot, entry};
@@ -155,7 +157,7 @@ impl<const LETTER: char> Reader for Pmu<LETTER> {
             .iter_mut()
             .zip(&self.0)
             .filter(|(_, metric)| Some(metric.1) == self.1)
-            .for_each(|(slot, metric)| slot.set(metric.0 * NOW.get()));
+            .for_each(|(slot, metric)| slot.set(metric.0.wrapping_mul(NOW.get())));
         Ok(())
     }
 }
@@ -186,21 +188,76 @@ pub fn run(profiler: &Profiler, body: impl FnOnce()) {
     run.end();
 }
 
+/// The scripted clock and the real one, read by the test itself.
+#[derive(Clone, Copy)]
+struct Clocks {
+    scripted: u64,
+    real: std::time::Instant,
+}
+
+impl Clocks {
+    fn now() -> Self {
+        Self { scripted: NOW.get(), real: std::time::Instant::now() }
+    }
+
+    fn until_now(self) -> Elapsed {
+        Elapsed { scripted: (NOW.get() - self.scripted) as f64, real: self.real.elapsed().as_nanos() as f64 }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Elapsed {
+    scripted: f64,
+    real: f64,
+}
+
+/// Holds the total duration against the test's own clock: it is at least what the bodies of its runs took, and at
+/// most what passed around all of them.
+fn check_against_outside_clock(report: &Report, bodies: &[Elapsed], around: Elapsed) {
+    let Some(total) = report.totals.get("duration").filter(|total| total.status == Status::Exact) else { return };
+    let (read, tolerance): (fn(&Elapsed) -> f64, f64) = match report.metrics[0].collector.as_str() {
+        "time" => (|elapsed| elapsed.real, 0.001),
+        _ => (|elapsed| elapsed.scripted, 0.0),
+    };
+    let mut bodies: Vec<_> = bodies.iter().map(read).collect();
+    bodies.sort_by(f64::total_cmp);
+    let least = bodies[..total.runs as usize].iter().sum::<f64>() * (1.0 - tolerance);
+    let most = read(&around) * (1.0 + tolerance);
+    assert!((least..=most).contains(&(total.sum.unwrap() as f64)), "{total:?} is not between {least} and {most}");
+}
+
 /// The report of one run.
 pub fn one_run(config: Config, body: impl FnOnce(&Profiler)) -> Report {
     let profiler = Profiler::new(config).unwrap();
-    run(&profiler, || body(&profiler));
-    checked(profiler.report())
+    let before = Clocks::now();
+    let run = profiler.begin_run();
+    let began = Clocks::now();
+    body(&profiler);
+    let inside = began.until_now();
+    run.end();
+    let around = before.until_now();
+    let report = checked(profiler.report());
+    check_against_outside_clock(&report, &[inside], around);
+    report
 }
 
+/// The report of the config's warm-up and runs.
 pub fn measured(config: Config, mut body: impl FnMut(&Profiler)) -> Report {
     let profiler = Profiler::new(config).unwrap();
+    let (mut bodies, before) = (Vec::with_capacity(1000), Clocks::now());
     let model = || {
+        let began = Clocks::now();
         body(&profiler);
+        bodies.push(began.until_now());
         Ok::<_, ()>(())
     };
     profiler.measure(model).unwrap();
-    checked(profiler.report())
+    let around = before.until_now();
+    let report = checked(profiler.report());
+    let runs = report.runs.unwrap();
+    assert_eq!(runs.counted + runs.warmup, bodies.len() as u64);
+    check_against_outside_clock(&report, &bodies, around);
+    report
 }
 
 pub fn value<'a>(report: &'a Report, row: &str, metric: &str) -> &'a Value {
@@ -219,33 +276,36 @@ pub fn error_of(config: Config) -> String {
     Profiler::new(config).err().expect("it should fail").to_string()
 }
 
-/// Checks that the totals reconcile. With `OPMETER_TEST_REPORTS` set, leaves a copy there for the schema test.
+/// Checks the rules of the format, which must outlast merging and every view: rows add up to totals, and phases to
+/// the whole. With `OPMETER_TEST_REPORTS` set, leaves a copy there for the schema test.
 pub fn checked(report: Report) -> Report {
-    for metric in report.metrics.iter().filter(|metric| metric.is_additive()) {
-        let (total, values) =
-            (&report.totals[&metric.name], || report.rows.iter().map(|row| &row.values[&metric.name]));
-        assert!(values().all(|value| (value.status == Status::Missing) == value.self_sum.is_none()));
-        let rows: i64 = values().filter_map(|value| value.self_sum).sum();
-        assert_eq!(rows + total.unattributed.unwrap_or(0), total.sum.unwrap_or(0), "{}", metric.name);
+    let parts = report.phases.iter().map(|phase| (&phase.rows, &phase.totals));
+    for (rows, totals) in parts.chain([(&report.rows, &report.totals)]) {
+        for metric in report.metrics.iter().filter(|metric| metric.is_additive()) {
+            let (total, values) = (&totals[&metric.name], || rows.iter().map(|row| &row.values[&metric.name]));
+            assert!(values().all(|value| (value.status == Status::Missing) == value.self_sum.is_none()));
+            let in_rows: i64 = values().filter_map(|value| value.self_sum).sum();
+            assert_eq!(in_rows + total.unattributed.unwrap_or(0), total.sum.unwrap_or(0), "{}", metric.name);
+        }
+    }
+    if let Some(runs) = report.runs {
+        let calls = |rows: &[opmeter::report::Row]| rows.iter().map(|row| row.calls).sum::<u64>();
+        assert_eq!(report.phases.iter().map(|phase| calls(&phase.rows)).sum::<u64>(), calls(&report.rows));
+        assert_eq!(report.phases.iter().map(|phase| phase.runs.counted).sum::<u64>(), runs.counted);
     }
     if let (Some(folder), true) =
         (std::env::var_os("OPMETER_TEST_REPORTS"), report.rows.len() + report.calls.len() < 100)
     {
-        let name = std::thread::current().name().unwrap_or("thread").replace("::", "-");
+        let thread = std::thread::current().name().unwrap_or("thread").replace("::", "-");
+        let name = std::env::var("OPMETER_TEST_ONLY").unwrap_or(thread);
         opmeter::ReportExt::save(&report, std::path::Path::new(&folder).join(name + ".json")).unwrap();
     }
     report
 }
 
-/// Says that a test cannot run here. Under `OPMETER_REQUIRE_ALL`, a missing tool is a failure.
-pub fn skip(why: &str, is_installable: bool) {
-    assert!(!is_installable || std::env::var_os("OPMETER_REQUIRE_ALL").is_none(), "{why}");
-    println!("SKIPPED: {why}");
-}
-
-/// A library that the workspace builds.
-pub fn built(name: &str) -> std::path::PathBuf {
-    std::env::current_exe().unwrap().parent().unwrap().with_file_name(format!("lib{name}.so"))
+/// The test plugin, which cargo builds beside the test programs.
+pub fn test_plugin() -> std::path::PathBuf {
+    std::env::current_exe().unwrap().with_file_name("libopmeter_test_plugin.so")
 }
 
 /// Touches this many pages that nothing has touched.
@@ -267,13 +327,6 @@ pub fn touch_fresh_pages(pages: usize) {
     }
 }
 
-/// Whether the machine can count this. If not, the test is skipped with the cause.
-pub fn can_count(metrics: &str, is_installable: bool) -> bool {
-    Profiler::new(Config::new().metrics([metrics]).strict(true))
-        .map_err(|why| skip(&why.to_string(), is_installable))
-        .is_ok()
-}
-
 /// Whether this is a process that runs only the calling test. If not, it runs one, for tests that change the process.
 pub fn is_alone() -> bool {
     if std::env::var_os("OPMETER_TEST_ALONE").is_some() {
@@ -287,6 +340,5 @@ pub fn is_alone() -> bool {
         .unwrap();
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && text.contains("1 passed"), "{text}");
-    text.lines().filter(|line| line.contains("SKIPPED")).for_each(|line| println!("{line}"));
     false
 }

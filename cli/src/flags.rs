@@ -1,0 +1,90 @@
+//! The flags that several commands share.
+
+use clap::Args;
+use opmeter::{Config, Format, GroupBy, View};
+use opmeter_job::Destinations;
+use std::path::PathBuf;
+
+#[derive(Args)]
+pub struct Collectors {
+    /// A TOML config file [default: $OPMETER_CONFIG]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Load a collector from this library [default: $OPMETER_PLUGIN_PATH]
+    #[arg(long, value_name = "LIB")]
+    plugin: Vec<PathBuf>,
+    /// Leave out the bundled collectors
+    #[arg(long)]
+    no_builtin: bool,
+}
+
+impl Collectors {
+    pub fn config(&self) -> Config {
+        let mut config = Config::new();
+        if let Some(file) = &self.config {
+            config = config.file(file);
+        }
+        for plugin in &self.plugin {
+            config = config.plugin(plugin);
+        }
+        if self.no_builtin { config.builtin(false) } else { config }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct Output {
+    /// What to print: table, json, csv, html, trace, tvm-json, tvm-csv or tvm-table [default: table]
+    #[arg(long)]
+    pub format: Option<Format>,
+    /// Also save to this file, in the format of its extension: .json .csv .html .trace.json .txt .tvm.json .tvm.csv .tvm.txt
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Vec<PathBuf>,
+    /// Group rows by operator type, name, phase or model
+    #[arg(long, value_name = "op|name|phase|model")]
+    pub by: Option<GroupBy>,
+    /// Keep only the runs of this phase, model or MODEL/PHASE
+    #[arg(long, value_name = "NAME")]
+    pub phase: Option<String>,
+    /// Keep only the rows whose name or operator holds this text
+    #[arg(long, value_name = "TEXT")]
+    pub filter: Vec<String>,
+    /// Leave out the rows whose name or operator holds this text
+    #[arg(long, value_name = "TEXT")]
+    pub exclude: Vec<String>,
+    /// Sort by this metric
+    #[arg(long, value_name = "METRIC")]
+    pub sort: Option<String>,
+    /// Take the calibrated cost of the hooks out of each value
+    #[arg(long)]
+    pub subtract_overhead: bool,
+    /// Show every row
+    #[arg(long)]
+    pub all: bool,
+}
+
+impl Output {
+    pub fn view(&self) -> View {
+        let mut view = View::new().subtract_overhead(self.subtract_overhead).all_rows(self.all);
+        if let Some(by) = self.by {
+            view = view.by(by);
+        }
+        if let Some(phase) = &self.phase {
+            view = view.phase(phase);
+        }
+        if let Some(metric) = &self.sort {
+            view = view.sort(metric);
+        }
+        for text in &self.filter {
+            view = view.filter(text);
+        }
+        for text in &self.exclude {
+            view = view.exclude(text);
+        }
+        view
+    }
+
+    pub fn destinations(&self) -> Destinations {
+        Destinations { files: self.output.clone(), format: self.format }
+    }
+}

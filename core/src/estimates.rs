@@ -1,0 +1,99 @@
+//! Deciding which values stand for all of a program's runs, and which are only estimates of that.
+//!
+//! A metric that was measured in only some runs is exact when those runs did the same mix of work as all runs did.
+//! That can be checked for passes, because every pass counts each row's calls. It cannot be checked for sampling.
+
+use crate::note::Note;
+use crate::report::{OTHER_ROWS, OTHER_SHAPES, Phase, Report, Row, RowKey, Status, Total};
+use indexmap::IndexMap;
+use std::collections::HashSet;
+
+/// Marks as estimates the values that sampling or passes leave in doubt, with a note. Derived metrics are left to `derive`.
+pub fn mark_estimates(report: &mut Report) {
+    let counted: Vec<_> =
+        report.metrics.iter().filter(|metric| metric.expression.is_none()).map(|metric| metric.name.clone()).collect();
+    let mut uneven = Vec::new();
+    for metric in counted {
+        mark_sampled(report, &metric);
+        if mark_uneven_work(report, &metric) {
+            uneven.push(metric);
+        }
+    }
+    if report.phases.iter().any(|phase| phase.runs.unsampled > 0) {
+        Note::Sampled.add_to(report);
+    }
+    if !uneven.is_empty() {
+        Note::PassesSawDifferentWork { metrics: uneven }.add_to(report);
+    }
+}
+
+fn mark_sampled(report: &mut Report, metric: &str) {
+    let mut is_sampled = false;
+    for phase in report.phases.iter_mut().filter(|phase| phase.runs.unsampled > 0) {
+        mark(&mut phase.rows, &mut phase.totals, metric, |_| true);
+        is_sampled = true;
+    }
+    if is_sampled {
+        mark(&mut report.rows, &mut report.totals, metric, |_| true);
+    }
+}
+
+/// Returns whether it found a row or a phase that the metric saw more or less often than all runs did.
+fn mark_uneven_work(report: &mut Report, metric: &str) -> bool {
+    let mut uneven_rows = HashSet::<RowKey>::new();
+    for phase in &mut report.phases {
+        let runs = measured_runs(phase, metric);
+        if runs.measured == 0 || runs.measured >= runs.all {
+            continue;
+        }
+        let is_uneven = |row: &Row| {
+            // A row past a limit hides which work its calls did.
+            let is_mixed = row.shapes == OTHER_SHAPES || row.name == OTHER_ROWS;
+            let calls = Share { measured: row.values.get(metric).map_or(0, |value| value.calls), all: row.calls };
+            is_mixed || !calls.equals(runs)
+        };
+        if phase.rows.iter().any(is_uneven) {
+            uneven_rows.extend(phase.rows.iter().filter(|row| is_uneven(row)).map(Row::key));
+            mark(&mut phase.rows, &mut phase.totals, metric, is_uneven);
+        }
+    }
+
+    let mut shares = report.phases.iter().map(|phase| measured_runs(phase, metric)).filter(|runs| runs.all > 0);
+    let are_phases_uneven = shares.next().is_some_and(|first| shares.any(|other| !other.equals(first)));
+    if !are_phases_uneven && uneven_rows.is_empty() {
+        return false;
+    }
+    mark(&mut report.rows, &mut report.totals, metric, |row| are_phases_uneven || uneven_rows.contains(&row.key()));
+    true
+}
+
+/// How many of some runs or calls one metric was measured on.
+#[derive(Clone, Copy)]
+struct Share {
+    measured: u64,
+    all: u64,
+}
+
+impl Share {
+    fn equals(self, other: Self) -> bool {
+        u128::from(self.measured) * u128::from(other.all) == u128::from(other.measured) * u128::from(self.all)
+    }
+}
+
+fn measured_runs(phase: &Phase, metric: &str) -> Share {
+    Share { measured: phase.totals.get(metric).map_or(0, |total| total.runs), all: phase.runs.counted }
+}
+
+/// Marks the total and the chosen rows. A value that is missing stays so.
+fn mark(rows: &mut [Row], totals: &mut IndexMap<String, Total>, metric: &str, is_chosen: impl Fn(&Row) -> bool) {
+    for row in rows {
+        if is_chosen(row)
+            && let Some(value) = row.values.get_mut(metric)
+        {
+            value.status = value.status.max(Status::Estimated);
+        }
+    }
+    if let Some(total) = totals.get_mut(metric) {
+        total.status = total.status.max(Status::Estimated);
+    }
+}

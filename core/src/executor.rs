@@ -1,0 +1,105 @@
+//! What an executor tells the core about itself, once, when it makes a profiler.
+
+/// What an executor can do. The core adapts to this declaration, and knows nothing else about the executor.
+///
+/// ```
+/// use opmeter_core::executor::{Executor, Tensors};
+/// use opmeter_core::{Config, Profiler};
+///
+/// const MINE: Executor =
+///     Executor { name: Some("mine"), tensors: Tensors::Hidden { why: "it has no tensors" }, ..Executor::PLAIN };
+/// let profiler = Profiler::for_executor(Config::new(), MINE)?;
+/// assert_eq!(profiler.report().configuration["executor"], "mine");
+/// # Ok::<(), opmeter_core::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Executor {
+    /// For the report's configuration.
+    pub name: Option<&'static str>,
+    /// When it names a call.
+    pub naming: Naming,
+    /// Which tensors it shows.
+    pub tensors: Tensors,
+    /// What the values of a call on another device hold.
+    pub devices: Devices,
+    /// What a hook costs.
+    pub hook_cost: HookCost,
+    /// What a run with no call in it means.
+    pub empty_run: EmptyRun,
+}
+
+impl Executor {
+    /// The declaration of a user's own executor, which the others start from.
+    pub const PLAIN: Self = Self {
+        name: None,
+        naming: Naming::AtStart,
+        tensors: Tensors::Shown,
+        devices: Devices::Unknown,
+        hook_cost: HookCost::OnlyOurs,
+        empty_run: EmptyRun::Counts,
+    };
+}
+
+/// The device of a call that runs on the CPU.
+pub const HOST_DEVICE: &str = "cpu0";
+
+/// When an executor says which site a call is from. The hooks are calibrated in the same way.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Naming {
+    /// Before the call.
+    AtStart,
+    /// Only after it, through `Profiler::stop_as`.
+    AtStop,
+}
+
+/// Which of a call's tensors collectors get to see.
+#[derive(Clone, Copy, Debug)]
+pub enum Tensors {
+    /// All of them.
+    Shown,
+    /// Not all. A profile whose metrics need shapes gets a note.
+    Partly {
+        /// The note: which are left out, and what that does to the values.
+        caveat: &'static str,
+    },
+    /// None. Metrics that need them are unavailable.
+    Hidden {
+        /// The cause and the remedy.
+        why: &'static str,
+    },
+}
+
+/// What an executor does about a call whose device is not [`HOST_DEVICE`]. Each such device gets a note.
+#[derive(Clone, Copy, Debug)]
+pub enum Devices {
+    /// The executor does not say, and there is no note.
+    Unknown,
+    /// It waits for the device before each hook.
+    Fenced {
+        /// How, as in "TVM's stream sync".
+        with: &'static str,
+    },
+    /// It does not wait, so values are only what the host spent.
+    HostSide,
+}
+
+/// What is in a call's window besides the operator.
+#[derive(Clone, Copy, Debug)]
+pub enum HookCost {
+    /// Only opmeter's hooks, which the core calibrates.
+    OnlyOurs,
+    /// The executor's own bookkeeping too. There is a note until its adapter calls `Profiler::calibrated`.
+    AlsoItsOwn {
+        /// What adds the cost, as in "ONNX Runtime's own profiler".
+        from: &'static str,
+    },
+}
+
+/// What a run that ends with no call means.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EmptyRun {
+    /// The model did nothing, and the run counts.
+    Counts,
+    /// Every model makes calls, so the hook was not called. The run is accounted for as unseen.
+    HookWasOff,
+}

@@ -1,0 +1,208 @@
+//! Starting and stopping calls. This is the hot path; whatever is rare is in a function that is marked cold.
+
+use super::state::{Recorder, id_of, record_of};
+use crate::error::{Error, ErrorKind, Result};
+use crate::fail;
+use crate::limits::MAX_DEPTH;
+use crate::note::Note;
+use crate::schedule::Origin;
+use crate::session::Session;
+use crate::site::{Shapes, Site, SiteData, TensorUse};
+use opmeter_sdk::Tensor;
+use opmeter_sdk::abi::OpmeterSite;
+use std::ptr::null;
+use std::sync::Arc;
+
+/// A measured call that was just taken off the stack.
+struct OpenCall {
+    /// 1 for a call that is in no other.
+    depth: usize,
+    /// Null if the executor has not named it.
+    site: *const OpmeterSite,
+}
+
+/// How a call left the stack.
+#[derive(Clone, Copy, PartialEq)]
+enum CallEnd {
+    Stopped,
+    Cancelled,
+}
+
+/// The session's own site for one that may be another profiler's.
+#[inline(always)]
+pub(super) fn own_site<'a>(session: &'a Session, site: &'a SiteData) -> &'a SiteData {
+    #[cold]
+    fn adopt<'a>(session: &'a Session, foreign: &SiteData) -> &'a SiteData {
+        let own = session.intern(&foreign.info, Shapes::from_text(foreign.shapes.text()));
+        // SAFETY: a session keeps every site that it interned for as long as it lives.
+        unsafe { &*Arc::as_ptr(&own) }
+    }
+    if site.owner == session.id { site } else { adopt(session, site) }
+}
+
+impl Recorder {
+    /// The `OPMETER_NEEDS_` flags of what this thread is recording; outside a run, those of any pass.
+    #[inline]
+    pub fn needs(&self) -> u32 {
+        match &self.run {
+            Some(run) if run.treatment.reads_collectors() => self.session.plan.passes[run.pass].needs,
+            Some(_) => 0,
+            None => self.session.plan.needs(),
+        }
+    }
+
+    /// Starts a call with no tensors.
+    #[inline(always)]
+    pub fn start(&mut self, site: &SiteData) {
+        if self.measures_next_call() {
+            let record = record_of(own_site(&self.session, site));
+            self.push(record, None);
+        }
+    }
+
+    /// Starts a call whose tensors' shapes choose its row.
+    #[inline(always)]
+    pub fn start_with(&mut self, site: &SiteData, tensors: &[Tensor<'_>]) {
+        if !self.measures_next_call() {
+            return;
+        }
+        let session = &*self.session;
+        let site = own_site(session, site);
+        let row = match tensors {
+            [] => site,
+            _ => self.shapes.row(site, tensors, |shapes| session.intern(&site.info, shapes)),
+        };
+        let is_hidden = self.log.wants_tensors() && site.info.tensor_use == TensorUse::PassesOn;
+        self.push(record_of(row), Some(if is_hidden { &[] } else { tensors }));
+    }
+
+    /// Starts a call that gets its site when it stops. Outside a run, it joins a run of `model`, if that is given.
+    pub fn start_unnamed(&mut self, model: Option<&str>) {
+        if self.run.is_none() {
+            self.begin_call_outside_run(model);
+        }
+        if self.measures_next_call() {
+            self.push(null(), None);
+        }
+    }
+
+    /// If this is false, the call has been counted as an ignored one.
+    #[inline(always)]
+    fn measures_next_call(&mut self) -> bool {
+        self.depth < self.start_limit || self.measures_unusual_call()
+    }
+
+    /// For a call that is outside a run, too deep, or in a run that is left out.
+    #[cold]
+    fn measures_unusual_call(&mut self) -> bool {
+        if self.run.is_none() {
+            self.begin_call_outside_run(None);
+        }
+        if self.depth < self.start_limit {
+            return true;
+        }
+        if self.depth == MAX_DEPTH && self.ignored_calls == 0 {
+            self.session.note_about_runs(Note::TooDeep);
+        }
+        self.ignored_calls += 1;
+        false
+    }
+
+    #[inline(always)]
+    fn push(&mut self, site: *const OpmeterSite, tensors: Option<&[Tensor<'_>]>) {
+        // The depth is below the limit here. The remainder only spares the bounds check.
+        self.open_sites[self.depth % MAX_DEPTH] = site;
+        self.depth += 1;
+        let depth = self.depth;
+        self.log.showing(tensors, |log| log.start(depth, site));
+    }
+
+    /// Takes the innermost call off the stack. `None` for one that was ignored, which needs nothing more.
+    #[inline(always)]
+    fn pop(&mut self, end: CallEnd) -> Result<Option<OpenCall>> {
+        let depth = self.depth;
+        match self.open_sites.get(depth.wrapping_sub(1)) {
+            Some(&site) if self.ignored_calls == 0 => {
+                self.depth -= 1;
+                Ok(Some(OpenCall { depth, site }))
+            }
+            _ => self.pop_ignored(end).map(|()| None),
+        }
+    }
+
+    #[cold]
+    fn pop_ignored(&mut self, end: CallEnd) -> Result<()> {
+        if self.ignored_calls == 0 {
+            fail!(Hook, "a call was stopped or cancelled, but none is open on this thread");
+        }
+        self.ignored_calls -= 1;
+        self.after_unusual_call(end);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn stop(&mut self, tensors: Option<&[Tensor<'_>]>) -> Result<()> {
+        let Some(OpenCall { depth, site }) = self.pop(CallEnd::Stopped)? else { return Ok(()) };
+        if site.is_null() {
+            return Err(self.refuse_unnamed(depth));
+        }
+        self.log.showing(tensors, |log| log.stop(depth, site, id_of(site)));
+        self.after_call(CallEnd::Stopped);
+        Ok(())
+    }
+
+    #[cold]
+    fn refuse_unnamed(&mut self, depth: usize) -> Error {
+        self.log.cancel(depth, null());
+        self.after_call(CallEnd::Cancelled);
+        Error::new(ErrorKind::Hook, "a call that was started with no site must be stopped with one")
+    }
+
+    /// Stops the innermost call, and asks for its site once the clocks have stopped.
+    pub fn stop_as(&mut self, find_site: impl FnOnce() -> Site) -> Result<()> {
+        if let Some(call) = self.pop(CallEnd::Stopped)? {
+            self.log.stop_then_name(call.depth, || {
+                let record = record_of(own_site(&self.session, &find_site().0));
+                (record, id_of(record))
+            });
+            self.after_call(CallEnd::Stopped);
+        }
+        Ok(())
+    }
+
+    pub fn cancel(&mut self) -> Result<()> {
+        if let Some(call) = self.pop(CallEnd::Cancelled)? {
+            self.log.cancel(call.depth, call.site);
+            self.after_call(CallEnd::Cancelled);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn after_call(&mut self, end: CallEnd) {
+        if self.log.used() >= self.log_limit {
+            self.after_unusual_call(end);
+        }
+    }
+
+    /// For a call that was outside a run, that filled the log, or that was ignored.
+    #[inline(never)]
+    fn after_unusual_call(&mut self, end: CallEnd) {
+        match self.run {
+            Some(run) if run.origin != Origin::Marked && self.open_calls() == 0 => {
+                self.end_call_outside_run(run, end == CallEnd::Stopped);
+            }
+            Some(run) if self.log.used() >= self.log.batch() => self.fold_log(run),
+            _ => (),
+        }
+    }
+
+    pub(super) fn open_calls(&self) -> usize {
+        self.depth + self.ignored_calls
+    }
+
+    /// Cancels the innermost calls until only so many are open.
+    pub(super) fn cancel_calls_down_to(&mut self, open_calls: usize) {
+        while self.open_calls() > open_calls && self.cancel().is_ok() {}
+    }
+}

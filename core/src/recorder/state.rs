@@ -1,0 +1,109 @@
+//! What a recorder holds. `calls`, `runs` and `probe` have its methods.
+
+use super::log::Log;
+use crate::fold::Folder;
+use crate::limits::MAX_DEPTH;
+use crate::lock::lock;
+use crate::phase::PhaseName;
+use crate::schedule::{Goal, ScheduledRun, WorkerCalls};
+use crate::session::Session;
+use crate::site::{ShapeCache, SiteData, SiteId};
+use crate::stats::{Kept, PhaseId, ThreadStats};
+use opmeter_sdk::abi::OpmeterSite;
+use std::sync::{Arc, Mutex};
+
+/// A run that was begun on this thread and has not ended. Only the outermost is scheduled; the others are part of it.
+pub(super) struct RunMark {
+    /// Unique on this recorder.
+    pub serial: u64,
+    /// The calls that were open when it began.
+    pub open_calls: usize,
+}
+
+/// Whether opmeter drives a loop on this thread.
+#[derive(Clone, Copy)]
+pub(super) enum Drive {
+    No,
+    /// Yes, and the next run will show which model and phase the goal is for.
+    FromNextRun(Goal),
+    Phase(PhaseId),
+}
+
+pub struct Recorder {
+    pub(super) session: Arc<Session>,
+    pub(super) log: Log,
+
+    /// The site of each measured call that is open; null while the executor has not named it.
+    pub(super) open_sites: Box<[*const OpmeterSite; MAX_DEPTH]>,
+    /// How many of `open_sites` are in use.
+    pub(super) depth: usize,
+    /// Open calls that are not measured, because they are too deep or their run is left out.
+    pub(super) ignored_calls: usize,
+    /// A start at this depth or more leaves the fast path. It is zero unless collectors are being read.
+    pub(super) start_limit: usize,
+    /// A stop with this much in the log leaves the fast path. It is zero for a call outside a run.
+    pub(super) log_limit: usize,
+    pub(super) shapes: ShapeCache,
+
+    /// What this thread is recording, if anything.
+    pub(super) run: Option<ScheduledRun>,
+    /// Outermost first.
+    pub(super) marks: Vec<RunMark>,
+    pub(super) marks_made: u64,
+    /// The thread's phase when its open run began.
+    pub(super) phase_at_start: PhaseName,
+    /// `Session::times_switched_off` when its open run began.
+    pub(super) switched_off_at_start: u64,
+    pub(super) drive: Drive,
+
+    pub(super) folder: Folder,
+    pub(super) stats: Arc<Mutex<ThreadStats>>,
+    /// The single calls of the open run.
+    pub(super) staged_kept: Kept,
+    /// Where calls are staged that belong to another thread's run.
+    pub(super) worker_calls: Option<WorkerCalls>,
+    /// The kernel's id of this thread.
+    pub(super) thread: u64,
+}
+
+impl Recorder {
+    pub fn new(session: Arc<Session>) -> Self {
+        let stats = Arc::new(Mutex::new(ThreadStats::new(session.plan.columns.len())));
+        lock(&session.stats).of_live_threads.push(Arc::clone(&stats));
+        Self {
+            log: Log::new(Arc::clone(&session)),
+            session,
+            open_sites: Box::new([std::ptr::null(); MAX_DEPTH]),
+            depth: 0,
+            ignored_calls: 0,
+            start_limit: 0,
+            log_limit: 0,
+            shapes: ShapeCache::default(),
+            run: None,
+            marks: Vec::new(),
+            marks_made: 0,
+            phase_at_start: PhaseName::default(),
+            switched_off_at_start: 0,
+            drive: Drive::No,
+            folder: Folder::default(),
+            stats,
+            staged_kept: Kept::default(),
+            worker_calls: None,
+            thread: rustix::thread::gettid().as_raw_nonzero().get() as u64,
+        }
+    }
+}
+
+/// The record that collectors see, of a site that the recorder's session interned.
+#[inline(always)]
+pub(super) fn record_of(site: *const SiteData) -> *const OpmeterSite {
+    // SAFETY: a session keeps every site that it interned, and a recorder keeps its session.
+    unsafe { &(*site).abi.raw }
+}
+
+/// The id in a record from `record_of`.
+#[inline(always)]
+pub(super) fn id_of(record: *const OpmeterSite) -> SiteId {
+    // SAFETY: the record is not null, and lies in a site that the recorder's session keeps.
+    SiteId(unsafe { (*record).id } as usize)
+}

@@ -1,0 +1,9 @@
+//! What happens to each run: whether it is measured, in which pass, and whether it counts in the end.
+
+mod open_runs;
+mod rotation;
+mod run;
+
+pub use open_runs::{Handover, Schedule, WorkerCalls};
+pub use rotation::{Goal, Rules};
+pub use run::{Origin, Outcome, ScheduledRun, Treatment, Verdict};

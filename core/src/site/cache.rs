@@ -1,0 +1,123 @@
+//! One thread's memory of the shapes that each site was called with. It compares integers only.
+
+use super::data::SiteData;
+use super::map::SiteMap;
+use super::shapes::Shapes;
+use hashbrown::HashMap;
+use opmeter_sdk::Tensor;
+use std::sync::Arc;
+
+#[derive(Default)]
+pub struct ShapeCache {
+    places: SiteMap,
+    seen: Vec<Seen>,
+}
+
+/// What one site was called with. A key holds each tensor's `type_and_rank`, followed by its dimensions.
+struct Seen {
+    latest_key: Vec<i64>,
+    latest_row: *const SiteData,
+    rows: HashMap<Vec<i64>, *const SiteData>,
+    overflow: Option<Overflow>,
+}
+
+/// Where new shapes go once a limit is reached.
+struct Overflow {
+    row: Arc<SiteData>,
+    /// The `type_and_rank` of each tensor of the first call that went there from this thread.
+    outline: Vec<i64>,
+}
+
+/// A tensor's element type and rank, packed into one integer.
+#[inline(always)]
+fn type_and_rank(tensor: &Tensor<'_>) -> i64 {
+    let dtype = tensor.dtype();
+    i64::from(dtype.code)
+        | i64::from(dtype.bits) << 8
+        | i64::from(dtype.lanes) << 16
+        | (tensor.shape().len() as i64) << 32
+}
+
+#[inline(always)]
+fn matches_key(mut key: &[i64], tensors: &[Tensor<'_>]) -> bool {
+    for tensor in tensors {
+        let Some((own, rest)) = key.split_at_checked(1 + tensor.shape().len()) else { return false };
+        // A loop, since a call to `memcmp` costs more than a few dimensions do.
+        if own[0] != type_and_rank(tensor) || own[1..].iter().zip(tensor.shape()).any(|(a, b)| a != b) {
+            return false;
+        }
+        key = rest;
+    }
+    key.is_empty()
+}
+
+impl ShapeCache {
+    /// The row of `site` with these tensors. `intern` is called for shapes that this thread has not seen, and
+    /// must give a site that its session keeps alive.
+    #[inline(always)]
+    pub fn row(
+        &mut self,
+        site: &SiteData,
+        tensors: &[Tensor<'_>],
+        intern: impl FnOnce(Shapes) -> Arc<SiteData>,
+    ) -> *const SiteData {
+        if let Some(place) = self.places.get(site.id)
+            && let Some(seen) = self.seen.get(place)
+            && matches_key(&seen.latest_key, tensors)
+        {
+            return seen.latest_row;
+        }
+        self.look_up(site, tensors, intern)
+    }
+
+    #[inline(never)]
+    fn look_up(
+        &mut self,
+        site: &SiteData,
+        tensors: &[Tensor<'_>],
+        intern: impl FnOnce(Shapes) -> Arc<SiteData>,
+    ) -> *const SiteData {
+        let place = self.places.get(site.id).unwrap_or(self.seen.len());
+        if place == self.seen.len() {
+            self.places.insert(site.id, place);
+            self.seen.push(Seen { latest_key: Vec::new(), latest_row: site, rows: HashMap::new(), overflow: None });
+        }
+        let seen = &mut self.seen[place];
+        seen.latest_key.clear();
+        for tensor in tensors {
+            seen.latest_key.push(type_and_rank(tensor));
+            seen.latest_key.extend(tensor.shape());
+        }
+        seen.latest_row = match (seen.rows.get(&seen.latest_key), &seen.overflow) {
+            (Some(&row), _) => row,
+            (None, Some(overflow)) => overflow.take(tensors),
+            (None, None) => seen.remember(intern(Shapes::of_tensors(tensors)), tensors),
+        };
+        seen.latest_row
+    }
+}
+
+impl Seen {
+    fn remember(&mut self, row: Arc<SiteData>, tensors: &[Tensor<'_>]) -> *const SiteData {
+        let pointer = Arc::as_ptr(&row);
+        if row.is_overflow() {
+            self.overflow = Some(Overflow { row, outline: tensors.iter().map(type_and_rank).collect() });
+        } else {
+            self.rows.insert(self.latest_key.clone(), pointer);
+        }
+        pointer
+    }
+}
+
+impl Overflow {
+    fn take(&self, tensors: &[Tensor<'_>]) -> *const SiteData {
+        if let Shapes::Overflow(bounds) = &self.row.shapes {
+            if tensors.iter().map(type_and_rank).eq(self.outline.iter().copied()) {
+                bounds.include_sizes(tensors.iter().flat_map(|tensor| tensor.shape()).copied());
+            } else {
+                bounds.set_mixed();
+            }
+        }
+        Arc::as_ptr(&self.row)
+    }
+}

@@ -1,0 +1,118 @@
+//! What is known about a site.
+
+use super::shapes::Shapes;
+use opmeter_sdk::host::{OwnedSite, SiteTexts};
+use std::collections::BTreeMap;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+
+/// A site's number in its profiler. Sites are numbered in the order in which they were interned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SiteId(pub usize);
+
+impl SiteId {
+    /// Stands for a whole run, which the log and the statistics treat as the outermost call.
+    pub const RUN: Self = Self(0);
+    /// Takes the calls of every name past the limit on names.
+    pub const OTHER_ROWS: Self = Self(1);
+}
+
+/// The value of one of an operator's attributes.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Attribute {
+    /// Such as an axis.
+    Int(i64),
+    /// Such as strides.
+    Ints(Vec<i64>),
+    /// Such as an epsilon.
+    Float(f64),
+    /// Such as a padding mode.
+    Text(String),
+}
+
+/// What a site does with the tensors that it is called with. Their shapes choose the row either way.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum TensorUse {
+    /// It reads and writes them, so collectors are shown them.
+    #[default]
+    Computes,
+    /// It only allocates them or hands them on. They may hold stale data, so collectors are shown none.
+    PassesOn,
+}
+
+/// An executor's description of a site. Its name, operator and device tell it from other sites.
+#[derive(Clone, Debug, Default)]
+pub struct SiteInfo {
+    /// The node's or kernel's name.
+    pub name: String,
+    /// The operator type.
+    pub op: String,
+    /// Such as `cpu0` or `cuda1`.
+    pub device: String,
+    /// Its path in the model's structure, outermost first.
+    pub layer: Vec<String>,
+    /// The operator's attributes, by name.
+    pub attributes: BTreeMap<String, Attribute>,
+    /// What it does with its tensors.
+    pub tensor_use: TensorUse,
+}
+
+impl SiteInfo {
+    /// A site that computes on its tensors, with no layer and no attributes.
+    pub fn new(name: &str, op: &str, device: &str) -> Self {
+        Self { name: name.into(), op: op.into(), device: device.into(), ..Self::default() }
+    }
+}
+
+/// An interned site.
+pub struct SiteData {
+    pub id: SiteId,
+    /// The id of the session that interned it.
+    pub owner: u64,
+    /// The record that collectors see.
+    pub abi: OwnedSite,
+    /// Shared by the sites that differ only in their shapes.
+    pub info: Arc<SiteInfo>,
+    pub shapes: Shapes,
+}
+
+impl SiteData {
+    pub fn new(id: SiteId, owner: u64, info: Arc<SiteInfo>, shapes: Shapes) -> Self {
+        let texts = SiteTexts { name: &info.name, op: &info.op, device: &info.device, shapes: shapes.text() };
+        Self { id, owner, abi: OwnedSite::new(id.0, texts), info, shapes }
+    }
+
+    pub fn is_overflow(&self) -> bool {
+        self.id == SiteId::OTHER_ROWS || matches!(self.shapes, Shapes::Overflow(_))
+    }
+}
+
+/// A place that calls are made from. Get it once from [`Profiler::site`](crate::Profiler::site), and keep it.
+#[derive(Clone)]
+pub struct Site(pub(crate) Arc<SiteData>);
+
+#[doc(hidden)]
+impl Site {
+    /// What the executor said about it.
+    pub fn info(&self) -> &SiteInfo {
+        &self.0.info
+    }
+
+    /// Whether it takes the calls past a limit, and so stands for many different shapes or names.
+    pub fn is_overflow(&self) -> bool {
+        self.0.is_overflow()
+    }
+
+    /// A pointer for C, which is valid for as long as the profiler.
+    pub fn as_raw(&self) -> *const () {
+        Arc::as_ptr(&self.0).cast()
+    }
+
+    /// # Safety
+    /// `raw` came from `as_raw`, and its profiler is alive.
+    #[inline]
+    pub unsafe fn borrow_raw(raw: *const ()) -> ManuallyDrop<Self> {
+        // SAFETY: the profiler holds a reference count, and this copy never gives one up.
+        ManuallyDrop::new(Self(unsafe { Arc::from_raw(raw.cast()) }))
+    }
+}

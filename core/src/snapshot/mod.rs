@@ -1,0 +1,123 @@
+//! From the threads' statistics to a report.
+
+mod frame;
+mod values;
+
+pub use frame::{finish, frame};
+pub use values::{blank_row, confidence};
+
+use crate::lock::lock;
+use crate::note::Note;
+use crate::report::{Phase, Report, Runs};
+use crate::session::Session;
+use crate::site::{SiteData, SiteId, SiteMap};
+use crate::stats::{Kept, PhaseId, Stats, ThreadStats};
+use std::sync::Arc;
+use values::Summary;
+
+/// The runs that have ended, on all threads.
+pub fn report(session: &Session) -> Report {
+    let columns = session.plan.columns.len();
+    let mut merged = ThreadStats::new(columns);
+    let all = lock(&session.stats);
+    merged.merge(&all.of_exited_threads);
+    for stats in &all.of_live_threads {
+        merged.merge(&lock(stats));
+    }
+    drop(all);
+    // After the statistics, so that every site and phase in them is here too.
+    let sites = lock(&session.sites).all();
+    let mut report = frame(session);
+    let accounts = account_for_runs(session, &mut merged, &mut report);
+
+    let mut whole = Stats::new(columns);
+    let mut phase_places = vec![0; accounts.len()];
+    for (id, mut phase) in accounts.into_iter().enumerate() {
+        let stats = merged.of_phase(PhaseId(id));
+        let Summary { rows, totals, .. } = Summary::of(stats, &session.plan, &report.metrics, &sites);
+        whole.merge(stats);
+        (phase.rows, phase.totals) = (rows, totals);
+        phase_places[id] = report.phases.len();
+        if phase.runs != Runs::default() || !phase.rows.is_empty() {
+            report.phases.push(phase);
+        }
+    }
+    let Summary { rows, totals, row_sites } = Summary::of(&whole, &session.plan, &report.metrics, &sites);
+    (report.rows, report.totals) = (rows, totals);
+    note_overflow(&row_sites, &sites, &mut report);
+    add_kept(merged.kept, &row_sites, &phase_places, &mut report);
+    finish(report)
+}
+
+/// Says what became of every run, and marks the statistics of the phases that are in doubt.
+/// Returns each phase, in the order of their ids, with its runs but no rows yet.
+fn account_for_runs(session: &Session, merged: &mut ThreadStats, report: &mut Report) -> Vec<Phase> {
+    let passes = session.plan.passes.len();
+    let any_counted = merged.phases.values().any(|stats| stats.counted_runs > 0);
+    let schedule = lock(&session.schedule);
+    let (mut phases, mut all_runs, mut most_warmups) = (Vec::new(), Runs::default(), 0);
+    for (id, scheduled) in schedule.phases().iter().enumerate() {
+        let stats = merged.of_phase(PhaseId(id));
+        // A run may have ended since the statistics were merged. The report holds only those that are in them.
+        let runs = Runs { counted: stats.counted_runs, ..scheduled.rotation.runs };
+        all_runs += runs;
+        most_warmups = most_warmups.max(scheduled.rotation.warmups_done);
+
+        // Calls outside runs are exact as sums. Beside runs they inflate the value of one, and passes miss them.
+        if !scheduled.doubts.is_empty() || stats.has_calls_outside_runs && (any_counted || passes > 1) {
+            stats.mark_estimated();
+        }
+        let applicable = [
+            (stats.has_worker_calls, Note::WorkerCalls),
+            (stats.has_calls_outside_runs, Note::CallsOutsideRuns),
+            (scheduled.rotation.lacks_a_pass(), Note::PassWithoutRun { passes }),
+            (runs.counted == 0 && runs != Runs::default(), Note::NoRunCounted),
+        ];
+        for note in applicable.iter().filter_map(|(applies, note)| applies.then_some(note)).chain(&scheduled.doubts) {
+            note.add_to(report);
+        }
+        phases.push(Phase { model: scheduled.model.clone(), phase: scheduled.phase.clone(), runs, ..Phase::default() });
+    }
+    if schedule.is_past_the_limit() {
+        Note::TooManyPhases.add_to(report);
+    }
+
+    report.runs = Some(all_runs);
+    report.configuration.insert("runs".into(), all_runs.counted.div_ceil(passes as u64).into());
+    report.configuration.insert("warmup".into(), most_warmups.into());
+    if passes > 1 {
+        report.configuration.insert("passes".into(), passes.into());
+    }
+    if let Some(sample) = session.settings.sample.filter(|_| all_runs.unsampled > 0) {
+        report.configuration.insert("sample".into(), sample.into());
+    }
+    phases
+}
+
+fn note_overflow(row_sites: &[SiteId], sites: &[Arc<SiteData>], report: &mut Report) {
+    if row_sites.contains(&SiteId::OTHER_ROWS) {
+        Note::TooManyNames.add_to(report);
+    }
+    if row_sites.iter().any(|&site| site != SiteId::OTHER_ROWS && sites[site.0].is_overflow()) {
+        Note::TooManyShapes.add_to(report);
+    }
+}
+
+/// Moves the single calls and runs into the report, where they point to its rows and phases by place.
+fn add_kept(mut kept: Kept, row_sites: &[SiteId], phase_places: &[usize], report: &mut Report) {
+    let mut row_places = SiteMap::default();
+    for (place, &site) in row_sites.iter().enumerate() {
+        row_places.insert(site, place);
+    }
+    for call in &mut kept.calls {
+        call.row = row_places.get(SiteId(call.row)).unwrap_or(0);
+        call.phase = phase_places[call.phase];
+    }
+    for run in &mut kept.runs {
+        run.phase = phase_places[run.phase];
+    }
+    if kept.dropped_calls > 0 {
+        Note::CallsDropped { kept: kept.calls.len(), dropped: kept.dropped_calls }.add_to(report);
+    }
+    (report.calls, report.kept_runs, report.dropped_calls) = (kept.calls, kept.runs, kept.dropped_calls);
+}

@@ -1,0 +1,148 @@
+//! The rows and totals of one set of statistics.
+
+use crate::plan::{Column, Plan};
+use crate::report::{Aggregation, Metric, Number, Row, Status, Total, Value};
+use crate::site::{Shapes, SiteData, SiteId};
+use crate::stats::{Cell, RowPlace, Stats, Tally, stddev};
+use indexmap::IndexMap;
+use opmeter_sdk::host::{ESTIMATED, SIMULATED};
+use std::sync::Arc;
+
+pub struct Summary {
+    /// In the order in which their sites were interned.
+    pub rows: Vec<Row>,
+    /// The site of each row.
+    pub row_sites: Vec<SiteId>,
+    pub totals: IndexMap<String, Total>,
+}
+
+impl Summary {
+    pub fn of(stats: &Stats, plan: &Plan, metrics: &[Metric], sites: &[Arc<SiteData>]) -> Self {
+        let mut called: Vec<_> =
+            stats.rows().filter(|(place, calls)| *place != RowPlace::RUN && calls.counted > 0).collect();
+        called.sort_by_key(|(_, calls)| calls.site);
+        let mut rows = Vec::with_capacity(called.len());
+        for &(place, calls) in &called {
+            let mut row = blank_row(&sites[calls.site.0], calls.counted, metrics);
+            for column in &plan.columns {
+                row.values[column.metric] = value(stats, place, column, &metrics[column.metric]);
+            }
+            rows.push(row);
+        }
+
+        let mut totals: IndexMap<_, _> = metrics.iter().map(|metric| (metric.name.clone(), Total::missing())).collect();
+        for column in &plan.columns {
+            totals[column.metric] = total(stats, column, &metrics[column.metric]);
+        }
+        // Time on several threads at once adds up to more than passed.
+        if let (Some(clock), true) = (plan.clock, stats.has_worker_calls) {
+            totals[clock.metric].status = totals[clock.metric].status.max(Status::Estimated);
+        }
+        Self { rows, row_sites: called.iter().map(|(_, calls)| calls.site).collect(), totals }
+    }
+}
+
+/// A site's row, with every value missing.
+pub fn blank_row(site: &SiteData, calls: u64, metrics: &[Metric]) -> Row {
+    let range = match &site.shapes {
+        Shapes::Overflow(bounds) => bounds.range(),
+        Shapes::Tensors { .. } | Shapes::Text(_) => None,
+    };
+    Row {
+        name: site.info.name.clone(),
+        op: site.info.op.clone(),
+        device: site.info.device.clone(),
+        shapes: site.shapes.text().into(),
+        shape_range: range.map(|range| range.to_string()).unwrap_or_default(),
+        layer: site.info.layer.clone(),
+        calls,
+        values: metrics.iter().map(|metric| (metric.name.clone(), Value::missing())).collect(),
+        ..Row::default()
+    }
+}
+
+/// How far the sums of some calls can be trusted, going by their own readings.
+pub struct Confidence {
+    pub status: Status,
+    /// The part that was really counted, when that is under 1.
+    pub coverage: Option<f64>,
+}
+
+pub fn confidence(tally: &Tally) -> Confidence {
+    let status = if tally.calls == 0 {
+        Status::Missing
+    } else if tally.marks & ESTIMATED != 0 || tally.missing > 0 {
+        Status::Estimated
+    } else if tally.marks & SIMULATED != 0 {
+        Status::Simulated
+    } else {
+        Status::Exact
+    };
+    let coverage = (tally.calls as f64 - tally.uncovered) / (tally.calls + tally.missing) as f64;
+    Confidence { status, coverage: (status == Status::Estimated && coverage < 1.0).then_some(coverage) }
+}
+
+/// How much of the self value the hooks caused: each call's own, and those of the calls directly inside it.
+fn overhead(tally: &Tally, metric: &Metric) -> Option<i64> {
+    Some((tally.calls as f64 * metric.overhead? + tally.children as f64 * metric.parent_overhead?).round() as i64)
+}
+
+/// The spread between runs of a sum whose squares are in `cell`. It is not known once calls outside runs are in the sum.
+fn spread(stats: &Stats, column: &Column, sum: i64, cell: &Cell) -> Option<f64> {
+    stddev(stats.measured_runs[column.index], sum, cell.squares).filter(|_| !stats.has_calls_outside_runs)
+}
+
+fn value(stats: &Stats, row: RowPlace, column: &Column, metric: &Metric) -> Value {
+    let cell = stats.cell(row, column.index);
+    let tally = &cell.counted;
+    let Confidence { status, coverage } = confidence(tally);
+    if status == Status::Missing {
+        return Value::missing();
+    }
+    Value {
+        status,
+        coverage,
+        runs: stats.measured_runs[column.index].max(1),
+        calls: tally.calls,
+        sum: Some(tally.sum),
+        self_sum: metric.is_additive().then_some(tally.own()),
+        overhead: overhead(tally, metric),
+        run_stddev: spread(stats, column, tally.own(), cell).filter(|_| metric.is_additive()),
+        min: Some(Number::Int(tally.min)),
+        max: Some(Number::Int(tally.max)),
+        mean: Some(tally.sum as f64 / tally.calls as f64),
+        median: cell.quantile(0.5).map(Number::Int),
+        p99: cell.quantile(0.99).map(Number::Int),
+        ..Value::default()
+    }
+}
+
+fn total(stats: &Stats, column: &Column, metric: &Metric) -> Total {
+    let mut all = Tally::default();
+    for (row, _) in stats.rows() {
+        all.add(&stats.cell(row, column.index).counted);
+    }
+    let runs = stats.cell(RowPlace::RUN, column.index);
+    // Where the runs' own windows hold all the work, a gap in one call's value takes nothing from the total.
+    let has_all_in_windows =
+        column.is_nested && runs.counted.calls > 0 && !stats.has_worker_calls && !stats.has_calls_outside_runs;
+    let status = confidence(if has_all_in_windows { &runs.counted } else { &all }).status;
+    if status == Status::Missing {
+        return Total::missing();
+    }
+    let total = Total { status, runs: stats.measured_runs[column.index].max(1), ..Total::default() };
+    match metric.aggregation {
+        Aggregation::Sum => Total {
+            sum: Some(all.own()),
+            unattributed: Some(runs.counted.own()),
+            overhead: overhead(&runs.counted, metric),
+            run_stddev: spread(stats, column, all.own(), runs),
+            median: runs.quantile(0.5).map(Number::Int),
+            p99: runs.quantile(0.99).map(Number::Int),
+            ..total
+        },
+        Aggregation::Min => Total { value: Some(all.min as f64), ..total },
+        Aggregation::Max => Total { value: Some(all.max as f64), ..total },
+        Aggregation::Mean | Aggregation::None => Total { value: Some(all.sum as f64 / all.calls as f64), ..total },
+    }
+}

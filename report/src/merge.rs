@@ -1,0 +1,155 @@
+//! Merging reports from several processes or machines.
+
+use crate::combine::{Part, count, join};
+use crate::phases::{phases_or_whole, total_runs};
+use indexmap::{IndexMap, IndexSet};
+use opmeter_core::report::{Metric, Phase, Report, Row, RowKey};
+use opmeter_core::{Result, derive, fail, mark_estimates};
+
+/// A report, with what errors call it.
+pub struct NamedReport<'a> {
+    /// Such as the name of its file.
+    pub name: String,
+    /// The report.
+    pub report: &'a Report,
+}
+
+/// Merges reports. Runs and sums are added, for each model and phase and in all.
+pub fn merge(named: &[NamedReport<'_>]) -> Result<Report> {
+    let Some(first) = named.first() else { fail!(Report, "there is no report to merge") };
+    for other in named {
+        check_fit(first, other)?;
+    }
+    let reports: Vec<_> = named.iter().map(|named| named.report).collect();
+    if let [only] = reports[..] {
+        return Ok(only.clone());
+    }
+    let mut merged = Report::default();
+    for metric in &first.report.metrics {
+        let counted =
+            reports.iter().filter_map(|report| report.metric(&metric.name)).find(|twin| twin.reason.is_none());
+        merged.metrics.push(counted.unwrap_or(metric).clone());
+    }
+
+    let joined = join(&reports.iter().map(|&report| Part::from(report)).collect::<Vec<_>>(), &merged.metrics)?;
+    let phase_places = merge_phases(&reports, &mut merged)?;
+    for (report, phase_places) in reports.iter().zip(&phase_places) {
+        add_kept(report, &joined.rows, phase_places, &mut merged);
+    }
+    merged.rows = joined.rows.into_values().collect();
+    merged.totals = joined.totals;
+    merged.dropped_calls = count(reports.iter().map(|report| report.dropped_calls));
+    let notes: IndexSet<_> = reports.iter().flat_map(|report| report.notes.clone()).collect();
+    merged.notes = notes.into_iter().collect();
+    merged.configuration = merge_configuration(&reports);
+    mark_estimates(&mut merged);
+    derive(&mut merged);
+    Ok(merged)
+}
+
+fn check_fit(first: &NamedReport<'_>, other: &NamedReport<'_>) -> Result<()> {
+    let refuse = |why: String| fail!(Report, "cannot merge {} and {}: {why}", first.name, other.name);
+    for key in ["executor", "model", "isolated", "overhead", "flush_cache"] {
+        let [a, b] = [first, other]
+            .map(|named| named.report.configuration.get(key).map_or("not set".into(), crate::text::plain));
+        if a != b {
+            return refuse(format!("`{key}` is {a} in one and {b} in the other"));
+        }
+    }
+    for (one, another) in [(first, other), (other, first)] {
+        for metric in &one.report.metrics {
+            let Some(twin) = another.report.metrics.iter().find(|twin| twin.name == metric.name) else {
+                return refuse(format!("{} has no metric `{}`", another.name, metric.name));
+            };
+            if metric.reason.is_none() && twin.reason.is_none() && !means_the_same(metric, twin) {
+                return refuse(format!(
+                    "`{}` differs in its unit, scale, aggregation, expression or scope",
+                    metric.name
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn means_the_same(a: &Metric, b: &Metric) -> bool {
+    a.unit == b.unit
+        && a.scale == b.scale
+        && a.aggregation == b.aggregation
+        && a.expression == b.expression
+        && a.scope == b.scope
+}
+
+/// Merges the phases of the same model and name. Returns, for each report, the new place of each of its phases.
+fn merge_phases(reports: &[&Report], merged: &mut Report) -> Result<Vec<Vec<usize>>> {
+    if reports.iter().all(|report| report.runs.is_none()) {
+        return Ok(vec![Vec::new(); reports.len()]);
+    }
+    let phases_of_reports: Vec<_> = reports.iter().map(|report| phases_or_whole(report)).collect();
+    let mut alike = IndexMap::<(&str, &str), Vec<&Phase>>::new();
+    let mut places = Vec::new();
+    for phases in &phases_of_reports {
+        let mut own_places = Vec::new();
+        for phase in phases.iter() {
+            let entry = alike.entry((&phase.model, &phase.phase));
+            own_places.push(entry.index());
+            entry.or_default().push(phase);
+        }
+        places.push(own_places);
+    }
+    for ((model, name), members) in alike {
+        let joined = join(&members.iter().map(|&phase| Part::from(phase)).collect::<Vec<_>>(), &merged.metrics)?;
+        let mut phase = Phase::default();
+        (phase.model, phase.phase) = (model.into(), name.into());
+        phase.runs = total_runs(members);
+        phase.rows = joined.rows.into_values().collect();
+        phase.totals = joined.totals;
+        merged.phases.push(phase);
+    }
+    merged.runs = Some(total_runs(&merged.phases));
+    Ok(places)
+}
+
+/// Adds a report's single calls and runs, numbered after those that `merged` has already.
+fn add_kept(report: &Report, rows: &IndexMap<RowKey, Row>, phase_places: &[usize], merged: &mut Report) {
+    let numbers = merged.calls.iter().map(|call| call.run).chain(merged.kept_runs.iter().map(|run| run.run));
+    let last_run = numbers.max().unwrap_or(0);
+    let row_places: Vec<_> = report.rows.iter().map(|row| rows.get_index_of(&row.key()).unwrap_or(0)).collect();
+    let columns: Vec<_> =
+        merged.metrics.iter().map(|metric| report.metrics.iter().position(|own| own.name == metric.name)).collect();
+    let in_merged_order = |values: &[Option<i64>]| columns.iter().map(|&column| values[column?]).collect();
+    let phase_place = |phase: usize| phase_places.get(phase).copied().unwrap_or(0);
+    for mut call in report.calls.iter().cloned() {
+        call.row = row_places[call.row];
+        call.run = call.run.saturating_add(last_run);
+        call.phase = phase_place(call.phase);
+        call.values = in_merged_order(&call.values);
+        merged.calls.push(call);
+    }
+    for mut run in report.kept_runs.iter().cloned() {
+        run.run = run.run.saturating_add(last_run);
+        run.phase = phase_place(run.phase);
+        run.values = in_merged_order(&run.values);
+        merged.kept_runs.push(run);
+    }
+}
+
+fn merge_configuration(reports: &[&Report]) -> IndexMap<String, serde_json::Value> {
+    let mut merged = IndexMap::new();
+    for key in reports.iter().flat_map(|report| report.configuration.keys()).map(String::as_str).chain(["merged"]) {
+        let values = || reports.iter().filter_map(|report| report.configuration.get(key));
+        let distinct: IndexSet<_> = values().map(crate::text::plain).collect();
+        let value = match key {
+            "runs" | "repeat" => count(values().filter_map(serde_json::Value::as_u64)).into(),
+            "merged" => count(
+                reports.iter().map(|report| report.configuration.get(key).and_then(|it| it.as_u64()).unwrap_or(1)),
+            )
+            .into(),
+            _ if distinct.len() == 1 => values().next().cloned().unwrap_or_default(),
+            _ => Vec::from_iter(distinct).join(" | ").into(),
+        };
+        merged.insert(key.to_string(), value);
+    }
+    merged.sort_keys();
+    merged
+}

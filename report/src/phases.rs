@@ -1,0 +1,124 @@
+//! A report's models and phases: naming them, and taking some of them out.
+
+use crate::combine::{Part, join};
+use indexmap::IndexSet;
+use opmeter_core::report::{Phase, Report, Runs};
+use opmeter_core::{Result, fail, suggestion};
+use std::borrow::Cow;
+
+pub const NO_MODEL: &str = "(no model)";
+pub const NO_PHASE: &str = "(no phase)";
+
+/// `MODEL/PHASE`, or whichever of the two it has.
+pub fn label(phase: &Phase) -> String {
+    match (phase.model.as_str(), phase.phase.as_str()) {
+        ("", "") => NO_PHASE.into(),
+        (only, "") | ("", only) => only.into(),
+        (model, phase) => format!("{model}/{phase}"),
+    }
+}
+
+pub fn model_name(phase: &Phase) -> &str {
+    if phase.model.is_empty() { NO_MODEL } else { &phase.model }
+}
+
+pub fn phase_name(phase: &Phase) -> &str {
+    if phase.phase.is_empty() { NO_PHASE } else { &phase.phase }
+}
+
+pub fn total_runs<'a>(phases: impl IntoIterator<Item = &'a Phase>) -> Runs {
+    let mut runs = Runs::default();
+    for phase in phases {
+        runs += phase.runs;
+    }
+    runs
+}
+
+/// The runs that the rows hold, in all passes together.
+pub fn counted_runs(report: &Report) -> u64 {
+    if let Some(runs) = report.runs {
+        return runs.counted;
+    }
+    // Without that account, a metric that is in every pass knows the number, even when passes got different ones.
+    let in_every_pass = |&metric: &usize| report.rows.iter().all(|row| row.values[metric].calls == row.calls);
+    let configured = |key: &str| report.configuration.get(key).and_then(serde_json::Value::as_u64).unwrap_or(1);
+    match (0..report.metrics.len()).find(in_every_pass) {
+        Some(metric) => report.totals[metric].runs,
+        None => configured("runs").saturating_mul(configured("passes")),
+    }
+}
+
+/// A report's phases. One that was not split, such as an imported one, is a single phase with no name.
+pub fn phases_or_whole(report: &Report) -> Cow<'_, [Phase]> {
+    if report.runs.is_some() || !report.phases.is_empty() {
+        return Cow::Borrowed(&report.phases);
+    }
+    let mut whole = Phase::default();
+    whole.model = report.configuration.get("model").map(crate::text::plain).unwrap_or_default();
+    whole.runs.counted = counted_runs(report);
+    whole.rows = report.rows.clone();
+    whole.totals = report.totals.clone();
+    Cow::Owned(vec![whole])
+}
+
+/// The rows and totals of one phase as a report, for formats that show each phase in the way that they show a whole.
+pub fn as_report(report: &Report, phase: &Phase) -> Report {
+    let mut own = Report::default();
+    own.metrics = report.metrics.clone();
+    own.runs = Some(phase.runs);
+    own.rows = phase.rows.clone();
+    own.totals = phase.totals.clone();
+    own
+}
+
+/// For each phase, whether it is called `name`. That is tried as a phase, then as a model, then as `MODEL/PHASE`.
+fn called(phases: &[Phase], name: &str) -> Result<Vec<bool>> {
+    let ways: [fn(&Phase) -> String; 3] = [|phase| phase_name(phase).into(), |phase| model_name(phase).into(), label];
+    for name_of in ways {
+        let is_called: Vec<_> = phases.iter().map(|phase| name_of(phase) == name).collect();
+        if is_called.contains(&true) {
+            return Ok(is_called);
+        }
+    }
+    let names = phases.iter().flat_map(|phase| [phase.phase.as_str(), phase.model.as_str()]);
+    let known: IndexSet<_> = names.filter(|name| !name.is_empty()).collect();
+    let listed =
+        if known.is_empty() { "none".into() } else { Vec::from_iter(known.iter().copied().take(12)).join(", ") };
+    let more = if known.len() > 12 { " and more" } else { "" };
+    fail!(Report, "the report has no phase or model `{name}`{} (it has {listed}{more})", suggestion(name, known))
+}
+
+/// Leaves only the runs of the phases with this name. Estimates and derived metrics are left to the caller.
+pub fn keep_only(report: &mut Report, name: &str) -> Result<()> {
+    let is_kept = called(&phases_or_whole(report), name)?;
+    if !is_kept.contains(&false) {
+        return Ok(());
+    }
+    let mut new_places = Vec::new();
+    for (phase, &is_kept) in std::mem::take(&mut report.phases).into_iter().zip(&is_kept) {
+        new_places.push(report.phases.len());
+        if is_kept {
+            report.phases.push(phase);
+        }
+    }
+    let joined = join(&report.phases.iter().map(Part::from).collect::<Vec<_>>(), &report.metrics)?;
+    let row_places: Vec<_> = report.rows.iter().map(|row| joined.rows.get_index_of(&row.key())).collect();
+    report.calls.retain_mut(|call| {
+        let Some(row) = row_places[call.row].filter(|_| is_kept[call.phase]) else { return false };
+        (call.row, call.phase) = (row, new_places[call.phase]);
+        true
+    });
+    report.kept_runs.retain(|run| is_kept[run.phase]);
+    for run in &mut report.kept_runs {
+        run.phase = new_places[run.phase];
+    }
+    report.rows = joined.rows.into_values().collect();
+    report.totals = joined.totals;
+
+    let runs = total_runs(&report.phases);
+    let passes = report.configuration.get("passes").and_then(serde_json::Value::as_u64).unwrap_or(1).max(1);
+    report.runs = Some(runs);
+    report.configuration.insert("runs".into(), runs.counted.div_ceil(passes).into());
+    report.configuration.insert_sorted("phase".into(), name.into());
+    Ok(())
+}

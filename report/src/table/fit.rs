@@ -1,0 +1,88 @@
+//! Fitting the table of rows into a terminal.
+
+use crate::text::shorten;
+use std::collections::HashSet;
+use unicode_width::UnicodeWidthStr;
+
+/// A column of the table. The name of each variant is its title.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Column {
+    Name,
+    Op,
+    Percent,
+    Device,
+    Count,
+    Mean,
+    Min,
+    Max,
+    Shapes,
+    /// By its place among the report's metrics.
+    Metric(usize),
+}
+
+impl Column {
+    pub fn is_text(self) -> bool {
+        matches!(self, Self::Name | Self::Op | Self::Device | Self::Shapes)
+    }
+}
+
+/// The space after each column.
+const GAP: usize = 2;
+/// The least width that a column of text is cut to.
+const NARROWEST: usize = 14;
+
+/// The steps that make a table narrower, least harmful first: a column, and the width to cut it to. Zero drops it.
+const CUTS: [(Column, usize); 13] = [
+    (Column::Shapes, 30),
+    (Column::Name, 36),
+    (Column::Op, NARROWEST),
+    (Column::Shapes, 18),
+    (Column::Name, 28),
+    (Column::Device, 0),
+    (Column::Min, 0),
+    (Column::Max, 0),
+    (Column::Mean, 0),
+    (Column::Name, 22),
+    (Column::Shapes, 0),
+    (Column::Op, 0),
+    (Column::Name, NARROWEST),
+];
+
+/// Cuts text and drops the least useful columns until the table fits. The first line is the header.
+/// Returns the places of the columns that are left.
+pub fn fit(lines: &mut [Vec<String>], columns: &[Column], terminal: Option<usize>) -> Vec<usize> {
+    let place_of = |wanted: Column| columns.iter().position(|&column| column == wanted).unwrap_or(0);
+    let natural_width = |place: usize| {
+        let is_blank = lines[1..].iter().all(|line| line[place].is_empty());
+        if is_blank { 0 } else { lines.iter().map(|line| line[place].width()).max().unwrap_or(0) }
+    };
+    let natural: Vec<_> = (0..columns.len()).map(natural_width).collect();
+    let devices: HashSet<_> =
+        lines[1..].iter().map(|line| &line[place_of(Column::Device)]).filter(|device| !device.is_empty()).collect();
+    let has_several_devices = devices.len() > 1;
+    let is_too_wide = |widths: &[usize]| {
+        let needed: usize = widths.iter().filter(|&&width| width > 0).map(|width| width + GAP).sum();
+        terminal.is_some_and(|terminal| needed > terminal.saturating_add(GAP))
+    };
+
+    let mut widths = natural.clone();
+    for (column, width) in CUTS {
+        if is_too_wide(&widths) && !(column == Column::Device && has_several_devices) {
+            widths[place_of(column)] = widths[place_of(column)].min(width);
+        }
+    }
+    // The last cut may have freed more than was needed, and the text gets that back.
+    for column in [Column::Name, Column::Shapes, Column::Op] {
+        let place = place_of(column);
+        while widths[place] > 0 && widths[place] < natural[place] && !is_too_wide(&widths) {
+            widths[place] += 1;
+        }
+        if widths[place] > NARROWEST && is_too_wide(&widths) {
+            widths[place] -= 1;
+        }
+        for line in lines.iter_mut() {
+            line[place] = shorten(&line[place], widths[place].max(1), column == Column::Name);
+        }
+    }
+    (0..columns.len()).filter(|&place| widths[place] > 0).collect()
+}

@@ -1,0 +1,144 @@
+//! The rows of a report or of one phase, with their sums.
+
+use super::cells::{Body, is_too_short, marked, single_calls};
+use super::fit::{Column, fit};
+use super::ranges::fold_growing_shapes;
+use crate::phases::counted_runs;
+use crate::text::{count, grid, primary, printable};
+use crate::view::{FILTERED, View, greatest_first};
+use opmeter_core::report::{Number, Report, Row, WALL_CLOCK};
+use unicode_width::UnicodeWidthStr;
+
+/// Past this many rows, the rest are folded into one.
+const MOST_ROWS: usize = 25;
+
+pub fn render(report: &Report, view: &View) -> Body {
+    let report = &*fold_growing_shapes(report);
+    let lines = Lines { report, lead: primary(report), runs: counted_runs(report).max(1) as f64 };
+    let sorted: Vec<&Row> = match lines.lead {
+        Some(lead) if view.sort.is_none() => {
+            greatest_first(&report.rows, &report.metrics[lead]).into_iter().map(|place| &report.rows[place]).collect()
+        }
+        _ => report.rows.iter().collect(),
+    };
+    let (filtered_out, sorted): (Vec<_>, Vec<_>) = sorted.into_iter().partition(|row| row.name == FILTERED);
+    let shows_all = view.all_rows || sorted.len() <= MOST_ROWS + 3;
+    let (shown, folded) = sorted.split_at(if shows_all { sorted.len() } else { MOST_ROWS });
+
+    let mut cells = vec![lines.header()];
+    cells.extend(shown.iter().map(|row| lines.row(row)));
+    if !folded.is_empty() {
+        cells.push(lines.sum(&format!("({} more rows)", folded.len()), folded));
+    }
+    if !filtered_out.is_empty() {
+        cells.push(lines.sum(FILTERED, &filtered_out));
+    }
+    let first_sum = cells.len();
+    cells.push(lines.sum("Sum", &report.rows.iter().collect::<Vec<_>>()));
+    cells.push(lines.summary("Unattributed", None, |metric| {
+        let total = &report.totals[metric];
+        Some(total.unattributed? as f64 * report.metrics[metric].step() / total.runs.max(1) as f64)
+    }));
+    cells.push(lines.summary("Total", None, |metric| report.totals[metric].figure(&report.metrics[metric])));
+
+    let columns = lines.columns();
+    let kept = fit(&mut cells, &columns, view.width);
+    let cells = cells.into_iter().map(|line| kept.iter().map(|&column| line[column].clone()).collect()).collect();
+    let laid_out = grid(cells, |place| columns[kept[place]].is_text());
+    let mut text: Vec<_> = laid_out.lines().collect();
+    let rule = "─".repeat(text.iter().map(|line| line.width()).max().unwrap_or(0));
+    text.insert(first_sum, &rule);
+    text.insert(1, &rule);
+    Body { text: text.join("\n") + "\n", is_cut: !shows_all }
+}
+
+/// Makes the cells of each line, in the order of `columns`.
+struct Lines<'a> {
+    report: &'a Report,
+    /// The place of the metric that the table is sorted by, and gives percentages of.
+    lead: Option<usize>,
+    runs: f64,
+}
+
+impl Lines<'_> {
+    fn columns(&self) -> Vec<Column> {
+        let mut columns = vec![Column::Name, Column::Op];
+        columns.extend(self.lead.map(Column::Metric));
+        columns.extend([Column::Percent, Column::Device, Column::Count, Column::Mean, Column::Min, Column::Max]);
+        columns.extend((0..self.report.metrics.len()).filter(|&metric| Some(metric) != self.lead).map(Column::Metric));
+        columns.push(Column::Shapes);
+        columns
+    }
+
+    fn header(&self) -> Vec<String> {
+        let title = |column: Column| match column {
+            Column::Metric(metric) if self.report.metrics[metric].name == WALL_CLOCK => "Duration".into(),
+            Column::Metric(metric) => printable(&self.report.metrics[metric].name),
+            fixed => format!("{fixed:?}"),
+        };
+        self.columns().into_iter().map(title).collect()
+    }
+
+    /// The lead metric's share of its total.
+    fn percent(&self, figure: impl Fn(usize) -> Option<f64>) -> String {
+        let share =
+            |lead: usize| Some(100.0 * figure(lead)? / self.report.totals[lead].figure(&self.report.metrics[lead])?);
+        self.lead
+            .and_then(share)
+            .filter(|share| share.is_finite())
+            .map_or(String::new(), |share| format!("{share:.1}%"))
+    }
+
+    fn row(&self, row: &Row) -> Vec<String> {
+        let metrics = &self.report.metrics;
+        let figure = |metric: usize| row.values[metric].figure(&metrics[metric]);
+        let [mean, min, max] = self.lead.map_or_else(Default::default, |lead| {
+            let value = &row.values[lead];
+            single_calls(
+                value,
+                &metrics[lead],
+                [value.mean, value.min.map(Number::to_f64), value.max.map(Number::to_f64)],
+            )
+        });
+        let cell = |column: Column| match column {
+            Column::Name => printable(&row.name),
+            Column::Op if row.op == row.name => String::new(),
+            Column::Op => printable(&row.op),
+            Column::Percent => self.percent(figure),
+            Column::Device => printable(&row.device),
+            Column::Count => count(row.calls as f64 / self.runs),
+            Column::Mean => mean.clone(),
+            Column::Min => min.clone(),
+            Column::Max => max.clone(),
+            Column::Shapes if row.shape_range.is_empty() => printable(&row.shapes),
+            Column::Shapes => printable(&row.shape_range),
+            Column::Metric(metric) => {
+                let mark = if Some(metric) == self.lead && is_too_short(&row.values[metric]) { "*" } else { "" };
+                format!("{mark}{}", marked(figure(metric), row.values[metric].status, &metrics[metric]))
+            }
+        };
+        self.columns().into_iter().map(cell).collect()
+    }
+
+    /// A line of sums. A metric that does not add up is left blank.
+    fn summary(&self, name: &str, calls: Option<f64>, figure: impl Fn(usize) -> Option<f64>) -> Vec<String> {
+        let cell = |column: Column| match column {
+            Column::Name => name.into(),
+            Column::Percent => self.percent(&figure),
+            Column::Count => calls.map(|calls| count(calls / self.runs)).unwrap_or_default(),
+            Column::Metric(place) => match (&self.report.metrics[place], figure(place)) {
+                (metric, None) if !metric.is_additive() && metric.reason.is_none() => String::new(),
+                (metric, figure) => marked(figure, self.report.totals[place].status, metric),
+            },
+            _ => String::new(),
+        };
+        self.columns().into_iter().map(cell).collect()
+    }
+
+    fn sum(&self, name: &str, rows: &[&Row]) -> Vec<String> {
+        self.summary(name, Some(rows.iter().map(|row| row.calls as f64).sum()), |place| {
+            let metric = Some(&self.report.metrics[place]).filter(|metric| metric.is_additive())?;
+            rows.iter().filter_map(|row| row.values[place].figure(metric)).reduce(|a, b| a + b)
+        })
+    }
+}
