@@ -2,7 +2,6 @@
 
 use super::state::{Recorder, id_of, record_of};
 use crate::error::{Error, ErrorKind, Result};
-use crate::fail;
 use crate::limits::MAX_DEPTH;
 use crate::note::Note;
 use crate::schedule::Origin;
@@ -38,6 +37,11 @@ pub(super) fn own_site<'a>(session: &'a Session, site: &'a SiteData) -> &'a Site
         unsafe { &*Arc::as_ptr(&own) }
     }
     if site.owner == session.id { site } else { adopt(session, site) }
+}
+
+#[cold]
+fn no_open_call() -> Error {
+    Error::new(ErrorKind::Hook, "a call was stopped or cancelled, but none is open on this thread")
 }
 
 impl Recorder {
@@ -110,10 +114,10 @@ impl Recorder {
 
     #[inline(always)]
     fn push(&mut self, site: *const OpmeterSite, tensors: Option<&[Tensor<'_>]>) {
+        let depth = self.depth + 1;
         // The depth is below the limit here. The remainder only spares the bounds check.
         self.open_sites[self.depth % MAX_DEPTH] = site;
-        self.depth += 1;
-        let depth = self.depth;
+        self.depth = depth;
         self.log.showing(tensors, |log| log.start(depth, site));
     }
 
@@ -121,23 +125,19 @@ impl Recorder {
     #[inline(always)]
     fn pop(&mut self, end: CallEnd) -> Result<Option<OpenCall>> {
         let depth = self.depth;
-        match self.open_sites.get(depth.wrapping_sub(1)) {
-            Some(&site) if self.ignored_calls == 0 => {
-                self.depth -= 1;
-                Ok(Some(OpenCall { depth, site }))
-            }
-            _ => self.pop_ignored(end).map(|()| None),
+        if self.ignored_calls > 0 {
+            self.pop_ignored(end);
+            return Ok(None);
         }
+        let Some(&site) = self.open_sites.get(depth.wrapping_sub(1)) else { return Err(no_open_call()) };
+        self.depth = depth - 1;
+        Ok(Some(OpenCall { depth, site }))
     }
 
     #[cold]
-    fn pop_ignored(&mut self, end: CallEnd) -> Result<()> {
-        if self.ignored_calls == 0 {
-            fail!(Hook, "a call was stopped or cancelled, but none is open on this thread");
-        }
+    fn pop_ignored(&mut self, end: CallEnd) {
         self.ignored_calls -= 1;
         self.after_unusual_call(end);
-        Ok(())
     }
 
     #[inline(always)]

@@ -1,30 +1,41 @@
 //! Numbering the sites that one thread has met, so that its tables hold only those.
 
 use super::data::SiteId;
+use hashbrown::HashMap;
 
-const PAGE_LENGTH: usize = 256;
+/// Few models have more sites than this, and a list for them all takes 32 KiB at most.
+const LISTED_IDS: usize = 8192;
 const ABSENT: u32 = u32::MAX;
 
-/// From a site's id to its place in some table. A look-up is two loads and no hash, and a page of ids takes
-/// memory only once one of them is used.
+/// From a site's id to its place in some table. Low ids take one load, and any others take memory only when used.
 #[derive(Clone, Default)]
 pub struct SiteMap {
-    pages: Vec<Option<Box<[u32; PAGE_LENGTH]>>>,
+    /// By id.
+    listed: Vec<u32>,
+    others: HashMap<SiteId, usize>,
 }
 
 impl SiteMap {
+    /// As `get`, but `None` for a high id too. It is for fast paths, which then leave the site to a slower one.
+    #[inline(always)]
+    pub fn get_listed(&self, site: SiteId) -> Option<usize> {
+        self.listed.get(site.0).filter(|&&place| place != ABSENT).map(|&place| place as usize)
+    }
+
     #[inline(always)]
     pub fn get(&self, site: SiteId) -> Option<usize> {
-        let place = self.pages.get(site.0 / PAGE_LENGTH)?.as_ref()?[site.0 % PAGE_LENGTH];
-        (place != ABSENT).then_some(place as usize)
+        if site.0 < LISTED_IDS { self.get_listed(site) } else { self.others.get(&site).copied() }
     }
 
     pub fn insert(&mut self, site: SiteId, place: usize) {
-        let page = site.0 / PAGE_LENGTH;
-        if self.pages.len() <= page {
-            self.pages.resize(page + 1, None);
+        if site.0 >= LISTED_IDS {
+            self.others.insert(site, place);
+            return;
+        }
+        if self.listed.len() <= site.0 {
+            self.listed.resize(site.0 + 1, ABSENT);
         }
         // The limits on sites keep every place far below `ABSENT`.
-        self.pages[page].get_or_insert_with(|| Box::new([ABSENT; PAGE_LENGTH]))[site.0 % PAGE_LENGTH] = place as u32;
+        self.listed[site.0] = place as u32;
     }
 }

@@ -30,18 +30,22 @@ pub fn report(session: &Session) -> Report {
     let mut report = frame(session);
     let accounts = account_for_runs(session, &mut merged, &mut report);
 
-    let mut whole = Stats::new(columns);
+    let mut whole: Option<Stats> = None;
     let mut phase_places = vec![0; accounts.len()];
     for (id, mut phase) in accounts.into_iter().enumerate() {
-        let stats = merged.of_phase(PhaseId(id));
-        let Summary { rows, totals, .. } = Summary::of(stats, &session.plan, &report.metrics, &sites);
-        whole.merge(stats);
+        let stats = merged.phases.remove(&PhaseId(id)).unwrap_or_else(|| Stats::new(columns));
+        let Summary { rows, totals, .. } = Summary::of(&stats, &session.plan, &report.metrics, &sites);
+        match &mut whole {
+            Some(whole) => whole.merge(&stats),
+            None => whole = Some(stats),
+        }
         (phase.rows, phase.totals) = (rows, totals);
         phase_places[id] = report.phases.len();
         if phase.runs != Runs::default() || !phase.rows.is_empty() {
             report.phases.push(phase);
         }
     }
+    let whole = whole.unwrap_or_else(|| Stats::new(columns));
     let Summary { rows, totals, row_sites } = Summary::of(&whole, &session.plan, &report.metrics, &sites);
     (report.rows, report.totals) = (rows, totals);
     note_overflow(&row_sites, &sites, &mut report);

@@ -83,9 +83,8 @@ impl Cell {
         if let Sketch::Buckets(buckets) = &mut self.sketch
             && staged.min <= value as i64
             && value as i64 <= staged.max
-            && let Some(count) = buckets.known_count_mut(value)
+            && buckets.add_usual(value)
         {
-            *count += 1;
             staged.calls += 1;
             staged.sum = staged.sum.wrapping_add(value as i64);
             return true;
@@ -107,11 +106,7 @@ impl Cell {
             Sketch::Exact(values) => values.truncate(self.counted.calls as usize),
             _ if self.counted.calls == 0 => self.sketch = Sketch::default(),
             // A single value, such as that of a whole run, is known and can be taken back.
-            Sketch::Buckets(buckets) if staged.calls == 1 => {
-                if let Some(count) = buckets.known_count_mut(staged.min as u64) {
-                    *count -= 1;
-                }
-            }
+            Sketch::Buckets(buckets) if staged.calls == 1 => buckets.remove(staged.min as u64),
             _ => self.sketch = Sketch::Lost,
         }
     }

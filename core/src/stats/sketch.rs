@@ -6,14 +6,16 @@ use crate::quantiles::{nearest_rank, rank};
 const EXACT_VALUES: usize = 128;
 /// Each power of two is split into this power of two of buckets, so a bucket's middle is within 2% of its values.
 const PRECISION: u32 = 5;
-const ALL_BUCKETS: usize = (64 - PRECISION as usize + 1) << PRECISION;
+/// The buckets that are made at once, so that a slow call later on allocates nothing. They reach 2^40, which is
+/// 18 minutes in nanoseconds, and take 4.5 KiB.
+const USUAL_BUCKETS: usize = (40 - PRECISION as usize + 1) << PRECISION;
 
 #[derive(Clone)]
 pub enum Sketch {
     /// The values themselves, oldest first.
     Exact(Vec<i64>),
     Buckets(Buckets),
-    /// Buckets cannot hold a negative value, nor give back the values of a run that is discarded.
+    /// Buckets cannot hold a negative value or 2^32 equal ones, nor give back the values of a run that is discarded.
     Lost,
 }
 
@@ -34,8 +36,12 @@ impl Sketch {
                     self.add(value);
                 }
             }
-            Self::Buckets(buckets) if value >= 0 => *buckets.count_mut(bucket_of(value as u64)) += 1,
-            Self::Buckets(_) | Self::Lost => *self = Self::Lost,
+            Self::Buckets(buckets) => {
+                if value < 0 || !buckets.add(bucket_of(value as u64), 1) {
+                    *self = Self::Lost;
+                }
+            }
+            Self::Lost => (),
         }
     }
 
@@ -53,8 +59,8 @@ impl Sketch {
                 self.merge(&own, u64::MAX);
             }
             (Self::Buckets(own), Self::Buckets(other)) => {
-                for (bucket, count) in (other.first..).zip(&other.counts) {
-                    *own.count_mut(bucket) += count;
+                if !other.counts.iter().enumerate().all(|(bucket, &count)| own.add(bucket, count)) {
+                    *self = Self::Lost;
                 }
             }
             (_, Self::Lost) | (Self::Lost, _) => *self = Self::Lost,
@@ -75,18 +81,20 @@ impl Sketch {
     }
 }
 
-/// Counts of values in buckets that grow with the value. Only those between the least and the greatest value are
-/// written, which is a few hundred bytes for most rows.
+/// Counts of values, in buckets that widen with the value. A row with a dimension that grows has many of these, so
+/// they are a third the size of a general histogram's.
 #[derive(Clone)]
 pub struct Buckets {
-    /// The bucket that `counts` starts at.
-    first: usize,
-    counts: Vec<u64>,
+    counts: Vec<u32>,
 }
 
 #[inline(always)]
 fn bucket_of(value: u64) -> usize {
-    let shift = (value | 1 << PRECISION).ilog2() - PRECISION;
+    // Small values, which most counts of a short call are, have a bucket each.
+    if value < 2 << PRECISION {
+        return value as usize;
+    }
+    let shift = value.ilog2() - PRECISION;
     ((shift as usize) << PRECISION) + (value >> shift) as usize
 }
 
@@ -98,38 +106,37 @@ fn middle_of(bucket: usize) -> i64 {
 
 impl Buckets {
     fn new() -> Self {
-        // Room for every bucket, so that a slow call later on allocates nothing. Memory that is never written costs none.
-        Self { first: 0, counts: Vec::with_capacity(ALL_BUCKETS) }
+        Self { counts: vec![0; USUAL_BUCKETS] }
     }
 
-    /// The count of this value's bucket, if that lies between the least and the greatest so far.
+    /// Adds a value whose bucket exists and has room. Returns false, changing nothing, for any other.
     #[inline(always)]
-    pub fn known_count_mut(&mut self, value: u64) -> Option<&mut u64> {
-        self.counts.get_mut(bucket_of(value).wrapping_sub(self.first))
+    pub fn add_usual(&mut self, value: u64) -> bool {
+        match self.counts.get_mut(bucket_of(value)) {
+            Some(count) if *count < u32::MAX => *count += 1,
+            _ => return false,
+        }
+        true
     }
 
-    fn count_mut(&mut self, bucket: usize) -> &mut u64 {
-        if self.counts.is_empty() {
-            self.first = bucket;
+    /// Returns false if the bucket has no room for so many more.
+    fn add(&mut self, bucket: usize, more: u32) -> bool {
+        if bucket >= self.counts.len() {
+            self.counts.resize(bucket + 1, 0);
         }
-        if bucket < self.first {
-            let added = self.first - bucket;
-            self.counts.resize(self.counts.len() + added, 0);
-            self.counts.rotate_right(added);
-            self.first = bucket;
-        }
-        let place = bucket - self.first;
-        if place >= self.counts.len() {
-            self.counts.resize(place + 1, 0);
-        }
-        &mut self.counts[place]
+        self.counts[bucket].checked_add(more).map(|count| self.counts[bucket] = count).is_some()
+    }
+
+    /// Takes back a value that was added.
+    pub fn remove(&mut self, value: u64) {
+        self.counts[bucket_of(value)] -= 1;
     }
 
     fn quantile(&self, part: f64) -> Option<i64> {
-        let wanted = rank(self.counts.iter().sum(), part);
+        let wanted = rank(self.counts.iter().copied().map(u64::from).sum(), part);
         let mut passed = 0;
-        for (bucket, count) in (self.first..).zip(&self.counts) {
-            passed += count;
+        for (bucket, &count) in self.counts.iter().enumerate() {
+            passed += u64::from(count);
             if passed >= wanted {
                 return Some(middle_of(bucket));
             }

@@ -90,10 +90,10 @@ impl Stats {
         &mut self.cells[row.0 * self.columns + column]
     }
 
-    /// The cell of a site that has a row already.
+    /// For the fast path: the cell of a site that has a row already, if that can be found with no hashing.
     #[inline(always)]
     pub fn known_cell_mut(&mut self, site: SiteId, column: usize) -> Option<&mut Cell> {
-        self.cells.get_mut(self.places.get(site)? * self.columns + column)
+        self.cells.get_mut(self.places.get_listed(site)? * self.columns + column)
     }
 
     /// Notes calls of a site in the open run.
