@@ -83,9 +83,16 @@ impl Decoder {
     #[inline(always)]
     pub fn read_plain(&self, start: &[OpmeterSlot], stop: &[OpmeterSlot]) -> Option<i64> {
         let growth = |slot: usize| stop[slot].value.wrapping_sub(start[slot].value);
-        let is_exact = start[self.slot].state == OPMETER_SLOT_EXACT && stop[self.slot].state == OPMETER_SLOT_EXACT;
-        let is_covered = self.coverage.is_none_or(|(enabled, running)| growth(enabled) == growth(running));
-        (self.is_plain && is_exact && is_covered && growth(self.slot) < 1 << 62).then(|| growth(self.slot) as i64)
+        if !self.is_plain || start[self.slot].state != OPMETER_SLOT_EXACT || stop[self.slot].state != OPMETER_SLOT_EXACT
+        {
+            return None;
+        }
+        if let Some((enabled, running)) = self.coverage
+            && growth(enabled) != growth(running)
+        {
+            return None;
+        }
+        (growth(self.slot) < 1 << 62).then(|| growth(self.slot) as i64)
     }
 
     /// The call's value.

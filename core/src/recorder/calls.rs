@@ -2,6 +2,7 @@
 
 use super::state::{Recorder, id_of, record_of};
 use crate::error::{Error, ErrorKind, Result};
+use crate::fail;
 use crate::limits::MAX_DEPTH;
 use crate::note::Note;
 use crate::schedule::Origin;
@@ -39,12 +40,12 @@ pub(super) fn own_site<'a>(session: &'a Session, site: &'a SiteData) -> &'a Site
     if site.owner == session.id { site } else { adopt(session, site) }
 }
 
-#[cold]
-fn no_open_call() -> Error {
-    Error::new(ErrorKind::Hook, "a call was stopped or cancelled, but none is open on this thread")
-}
-
 impl Recorder {
+    /// Whether the open run is one that no collector is read for.
+    pub fn is_skipping(&self) -> bool {
+        self.run.is_some_and(|run| !run.treatment.reads_collectors())
+    }
+
     /// The `OPMETER_NEEDS_` flags of what this thread is recording; outside a run, those of any pass.
     #[inline]
     pub fn needs(&self) -> u32 {
@@ -90,7 +91,7 @@ impl Recorder {
         }
     }
 
-    /// If this is false, the call has been counted as an ignored one.
+    /// If this is false, the call is ignored, and has been counted so that its stop is ignored too.
     #[inline(always)]
     fn measures_next_call(&mut self) -> bool {
         self.depth < self.start_limit || self.measures_unusual_call()
@@ -105,10 +106,14 @@ impl Recorder {
         if self.depth < self.start_limit {
             return true;
         }
-        if self.depth == MAX_DEPTH && self.ignored_calls == 0 {
+        if self.is_skipping() {
+            self.skipped_calls += 1;
+            return false;
+        }
+        if self.depth == MAX_DEPTH {
             self.session.note_about_runs(Note::TooDeep);
         }
-        self.ignored_calls += 1;
+        self.depth += 1;
         false
     }
 
@@ -125,19 +130,25 @@ impl Recorder {
     #[inline(always)]
     fn pop(&mut self, end: CallEnd) -> Result<Option<OpenCall>> {
         let depth = self.depth;
-        if self.ignored_calls > 0 {
-            self.pop_ignored(end);
-            return Ok(None);
-        }
-        let Some(&site) = self.open_sites.get(depth.wrapping_sub(1)) else { return Err(no_open_call()) };
+        // One check serves for all that is unusual: the depth is zero in a run that is left out, and when no call is open.
+        let Some(&site) = self.open_sites.get(depth.wrapping_sub(1)) else {
+            return self.pop_ignored(end).map(|()| None);
+        };
         self.depth = depth - 1;
         Ok(Some(OpenCall { depth, site }))
     }
 
     #[cold]
-    fn pop_ignored(&mut self, end: CallEnd) {
-        self.ignored_calls -= 1;
+    fn pop_ignored(&mut self, end: CallEnd) -> Result<()> {
+        if self.depth > MAX_DEPTH {
+            self.depth -= 1;
+        } else if self.skipped_calls > 0 {
+            self.skipped_calls -= 1;
+        } else {
+            fail!(Hook, "a call was stopped or cancelled, but none is open on this thread");
+        }
         self.after_unusual_call(end);
+        Ok(())
     }
 
     #[inline(always)]
@@ -198,7 +209,7 @@ impl Recorder {
     }
 
     pub(super) fn open_calls(&self) -> usize {
-        self.depth + self.ignored_calls
+        self.depth + self.skipped_calls
     }
 
     /// Cancels the innermost calls until only so many are open.

@@ -40,11 +40,6 @@ impl Recorder {
         self.run.is_some()
     }
 
-    /// Whether the open run is one that no collector is read for.
-    pub fn is_skipping(&self) -> bool {
-        self.run.is_some_and(|run| !run.treatment.reads_collectors())
-    }
-
     /// Makes the model and phase of this thread's next run reach a goal.
     pub fn drive(&mut self, goal: Goal) {
         self.drive = Drive::FromNextRun(goal);

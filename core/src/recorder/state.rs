@@ -35,10 +35,10 @@ pub struct Recorder {
 
     /// The site of each measured call that is open; null while the executor has not named it.
     pub(super) open_sites: Box<[*const OpmeterSite; MAX_DEPTH]>,
-    /// How many of `open_sites` are in use.
+    /// The calls that are open, unless their run is left out. Those past `MAX_DEPTH` stay part of their parent.
     pub(super) depth: usize,
-    /// Open calls that are not measured, because they are too deep or their run is left out.
-    pub(super) ignored_calls: usize,
+    /// The calls that are open in a run that is left out.
+    pub(super) skipped_calls: usize,
     /// A start at this depth or more leaves the fast path. It is zero unless collectors are being read.
     pub(super) start_limit: usize,
     /// A stop with this much in the log leaves the fast path. It is zero for a call outside a run.
@@ -75,7 +75,7 @@ impl Recorder {
             session,
             open_sites: Box::new([std::ptr::null(); MAX_DEPTH]),
             depth: 0,
-            ignored_calls: 0,
+            skipped_calls: 0,
             start_limit: 0,
             log_limit: 0,
             shapes: ShapeCache::default(),

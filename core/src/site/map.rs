@@ -16,15 +16,20 @@ pub struct SiteMap {
 }
 
 impl SiteMap {
-    /// As `get`, but `None` for a high id too. It is for fast paths, which then leave the site to a slower one.
+    /// For fast paths: the place of a site with a low id. For one that has no place it may give a place beyond any
+    /// table, so that the caller's own bounds check does for both.
     #[inline(always)]
-    pub fn get_listed(&self, site: SiteId) -> Option<usize> {
-        self.listed.get(site.0).filter(|&&place| place != ABSENT).map(|&place| place as usize)
+    pub fn guess(&self, site: SiteId) -> Option<usize> {
+        self.listed.get(site.0).map(|&place| place as usize)
     }
 
     #[inline(always)]
     pub fn get(&self, site: SiteId) -> Option<usize> {
-        if site.0 < LISTED_IDS { self.get_listed(site) } else { self.others.get(&site).copied() }
+        if site.0 < LISTED_IDS {
+            self.guess(site).filter(|&place| place != ABSENT as usize)
+        } else {
+            self.others.get(&site).copied()
+        }
     }
 
     pub fn insert(&mut self, site: SiteId, place: usize) {

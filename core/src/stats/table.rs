@@ -93,7 +93,7 @@ impl Stats {
     /// For the fast path: the cell of a site that has a row already, if that can be found with no hashing.
     #[inline(always)]
     pub fn known_cell_mut(&mut self, site: SiteId, column: usize) -> Option<&mut Cell> {
-        self.cells.get_mut(self.places.get_listed(site)? * self.columns + column)
+        self.cells.get_mut(self.places.guess(site)? * self.columns + column)
     }
 
     /// Notes calls of a site in the open run.
