@@ -2,6 +2,7 @@
 
 use crate::boundary::{boxed, free, guard, job, owned_text, required, status};
 use facade::{Profiler, Report, ReportExt, Site, View};
+use opmeter_core::Outcome;
 use opmeter_job::Job;
 use opmeter_sdk::abi::OpmeterTensor;
 use opmeter_sdk::host::{array, text};
@@ -132,13 +133,13 @@ pub unsafe extern "C" fn opmeter_begin_run_of(profiler: Option<&OpmeterProfiler>
 /// Ends this thread's run, and makes its calls count. Calls that are still open are cancelled.
 #[unsafe(no_mangle)]
 pub extern "C" fn opmeter_end_run(profiler: Option<&OpmeterProfiler>) -> i32 {
-    hook(profiler, |profiler| profiler.end_run(true))
+    hook(profiler, |profiler| profiler.end_run(Outcome::Completed))
 }
 
 /// Ends a run that failed. None of its calls count, and the report has it among the failed runs.
 #[unsafe(no_mangle)]
 pub extern "C" fn opmeter_cancel_run(profiler: Option<&OpmeterProfiler>) -> i32 {
-    hook(profiler, |profiler| profiler.end_run(false))
+    hook(profiler, |profiler| profiler.end_run(Outcome::Failed))
 }
 
 /// Starts a call. With tensors, which are its inputs, their shapes choose the row. `tensors` may be null.

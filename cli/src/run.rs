@@ -6,7 +6,7 @@ use crate::simulate::simulate;
 use anyhow::{Context, Result};
 use clap::{Args, value_parser};
 use indicatif::{ProgressBar, ProgressStyle};
-use opmeter::report::Phase;
+use opmeter::report::ModelPhase;
 use opmeter::{Config, FunctionOptions, Profiler, Report, ReportExt};
 use opmeter_job::{Job, check_files_were_written};
 use opmeter_tract::{Profiled, onnx};
@@ -110,7 +110,7 @@ impl Run {
 
     /// Tries the metrics and the view on a report with no rows, so that a mistake shows before a long load and run.
     fn check(&self, job: &Job) -> Result<()> {
-        let mut only_phase = Phase::default();
+        let mut only_phase = ModelPhase::default();
         only_phase.model = self.model_name();
         let mut empty = Profiler::new(job.config())?.report();
         empty.phases.push(only_phase);

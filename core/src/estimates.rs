@@ -4,7 +4,7 @@
 //! That can be checked for passes, because every pass counts each row's calls. It cannot be checked for sampling.
 
 use crate::note::Note;
-use crate::report::{OTHER_ROWS, OTHER_SHAPES, Phase, Report, Row, RowKey, Status, Total};
+use crate::report::{ModelPhase, OTHER_ROWS, OTHER_SHAPES, Report, Row, RowKey, Status, Total};
 use indexmap::IndexMap;
 use std::collections::HashSet;
 
@@ -80,7 +80,7 @@ impl Share {
     }
 }
 
-fn measured_runs(phase: &Phase, metric: &str) -> Share {
+fn measured_runs(phase: &ModelPhase, metric: &str) -> Share {
     Share { measured: phase.totals.get(metric).map_or(0, |total| total.runs), all: phase.runs.counted }
 }
 

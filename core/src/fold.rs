@@ -181,9 +181,9 @@ impl Batch<'_> {
     /// Keeps a single call or run, if there is room.
     #[inline(never)]
     fn keep(&mut self, call: Ended<'_>, open_slots: usize) {
-        let (plan, room) = (&self.session.plan, &self.session.room);
+        let (plan, budget) = (&self.session.plan, &self.session.keep_budget);
         let is_run = call.site() == SiteId::RUN;
-        let has_room = if is_run { room.take_for_a_run() } else { room.take_for_a_call() };
+        let has_room = if is_run { budget.take_for_a_run() } else { budget.take_for_a_call() };
         if !has_room {
             self.kept.dropped_calls += u64::from(!is_run);
             return;
@@ -200,7 +200,7 @@ impl Batch<'_> {
             return;
         }
         // A marked run is open around its calls, and so makes their depth start at 1.
-        let depth = (open_slots / plan.width) as u32 + u32::from(self.run.origin != Origin::Marked);
+        let depth = (open_slots / plan.width) as u32 + u32::from(self.run.origin != Origin::OwnRun);
         self.kept.calls.push(Call { row: call.site().0, run, phase, thread, depth, start, values });
     }
 }

@@ -69,6 +69,7 @@ pub enum Note {
     },
     NoRunCounted,
     PhaseChangedInsideRun,
+    InnerRunFailed,
     SwitchedInsideRun,
     WorkerCalls,
     WorkerCallsAmbiguous,
@@ -157,6 +158,9 @@ impl Note {
             Self::PhaseChangedInsideRun => {
                 "a run began inside another that was in a different phase, and it counts as part of the outer run".into()
             }
+            Self::InnerRunFailed => {
+                "a run failed inside another that went on, and the calls that it had finished count in the outer run".into()
+            }
             Self::SwitchedInsideRun => {
                 "the profiler was switched off during a run, which may lack calls, so values are estimates".into()
             }
@@ -205,6 +209,7 @@ impl Note {
                 Some("make more runs, or lower `warmup` or `sample`, unless its runs failed or went unseen")
             }
             Self::PhaseChangedInsideRun => Some("set the phase before the outer run begins"),
+            Self::InnerRunFailed => Some("cancel the outer run too, to leave them out"),
             Self::SwitchedInsideRun => Some("switch it only between runs"),
             Self::CallsOutsideRuns => Some("mark the runs, for values that are those of one run"),
             Self::TooManyPhases => Some("name phases after kinds of work, and not after single requests"),

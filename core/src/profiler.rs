@@ -198,7 +198,7 @@ impl Profiler {
             let run = self.begin_run();
             model().map(|()| run.end())
         };
-        if self.with_recorder(|recorder| recorder.is_busy()) == Some(true) {
+        if self.is_inside_run() {
             return run_once();
         }
         self.drive();
@@ -274,10 +274,14 @@ impl Profiler {
     }
 
     /// Ends the run that this thread began last, for callers in other languages, which hold no token.
-    pub fn end_run(&self, succeeded: bool) -> Result<()> {
-        let outcome = if succeeded { Outcome::Completed } else { Outcome::Failed };
+    pub fn end_run(&self, outcome: Outcome) -> Result<()> {
         let ended = self.with_recorder(|recorder| recorder.close_innermost_run(outcome)).unwrap_or(Ok(()));
         if self.is_enabled() { ended } else { Ok(()) }
+    }
+
+    /// Whether this thread has a run or a call open, so that a run begun now would be part of that.
+    pub fn is_inside_run(&self) -> bool {
+        self.with_recorder(|recorder| recorder.is_busy()).unwrap_or(false)
     }
 
     /// Accounts for a run that the executor refused before it began, as for a wrong input.

@@ -38,7 +38,7 @@ pub struct Report {
     pub runs: Option<Runs>,
     /// The same runs, rows and totals, split by model and phase. Empty when `runs` is `None`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub phases: Vec<Phase>,
+    pub phases: Vec<ModelPhase>,
     /// What a reader should know about the figures.
     #[serde(default)]
     pub notes: Vec<String>,
@@ -97,7 +97,7 @@ impl std::ops::AddAssign for Runs {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
-pub struct Phase {
+pub struct ModelPhase {
     /// The session, function or module that ran. Empty when the runs named none.
     #[serde(default)]
     pub model: String,
@@ -260,7 +260,7 @@ pub struct Row {
     /// Its arguments' types and shapes.
     #[serde(default)]
     pub shapes: String,
-    /// For a row of `(other shapes)` that differ only in size: their bounds over all phases, as `float32[1, 17..512]`.
+    /// For a row of `(other shapes)` that differ only in size: bounds that hold them all, as `float32[1, 17..512]`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub shape_range: String,
     /// Its path in the model's structure, outermost first, where the executor gives one.

@@ -9,7 +9,7 @@ use crate::note::Note;
 use crate::plan::Plan;
 use crate::schedule::{Rules, Schedule};
 use crate::site::{Shapes, SiteData, SiteInfo, Sites};
-use crate::stats::{Room, ThreadStats};
+use crate::stats::{KeepBudget, ThreadStats};
 use indexmap::{IndexMap, IndexSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -48,7 +48,7 @@ pub struct Session {
     /// Notes about the runs so far, which a reset clears.
     pub run_notes: Mutex<IndexSet<Note>>,
     pub keeps_calls: bool,
-    pub room: Room,
+    pub keep_budget: KeepBudget,
     /// How often the profiler has been switched off, so that a run can tell whether that happened during it.
     pub times_switched_off: AtomicU64,
     pub is_dropped: AtomicBool,
@@ -84,7 +84,7 @@ impl Session {
             notes: Mutex::default(),
             run_notes: Mutex::default(),
             keeps_calls: calls_to_keep > 0,
-            room: Room::new(calls_to_keep),
+            keep_budget: KeepBudget::new(calls_to_keep),
             times_switched_off: AtomicU64::new(0),
             is_dropped: AtomicBool::new(false),
             fork_generation: fork::generation(),
@@ -133,9 +133,9 @@ impl Session {
     /// Forgets the runs that have ended.
     pub fn reset(&self) {
         let mut all = lock(&self.stats);
-        all.of_exited_threads.reset(&self.room);
+        all.of_exited_threads.reset(&self.keep_budget);
         for stats in &all.of_live_threads {
-            lock(stats).reset(&self.room);
+            lock(stats).reset(&self.keep_budget);
         }
         lock(&self.schedule).reset();
         lock(&self.run_notes).clear();

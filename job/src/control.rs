@@ -1,6 +1,6 @@
 //! The middle stage of a job, for front ends that are not in Rust: what they can tell a profiler, under any executor.
 
-use opmeter_core::{Overhead, Profiler, Result, fail, set_phase};
+use opmeter_core::{Outcome, Overhead, Profiler, Result, fail, set_phase};
 use opmeter_report::{Format, ReportExt, View};
 use serde::Deserialize;
 use serde_json::Value;
@@ -46,8 +46,8 @@ impl Control {
             Self::Drive => profiler.drive(),
             // The token is not needed: the caller ends its runs innermost first.
             Self::BeginRun => _ = profiler.open_run(""),
-            Self::EndRun => profiler.end_run(true)?,
-            Self::CancelRun => profiler.end_run(false)?,
+            Self::EndRun => profiler.end_run(Outcome::Completed)?,
+            Self::CancelRun => profiler.end_run(Outcome::Failed)?,
             Self::Disable => profiler.set_enabled(false),
             Self::SetPhase(name) => set_phase(&name),
             Self::Describe(entries) => {

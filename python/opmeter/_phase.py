@@ -6,7 +6,8 @@ import sys
 import threading
 import types
 import warnings
-from collections.abc import AsyncIterator, Callable, Generator
+from collections.abc import AsyncIterator, Callable, Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
@@ -83,41 +84,23 @@ class phase:
             RuntimeWarning,
         )
 
-    def _in_steps(self, steps: Any) -> Generator[Any, Any, Any]:
-        """Passes on what a generator or coroutine yields and is sent, and is in the phase only while it runs."""
-        resume, value = steps.send, None
-        while True:
-            try:
-                with self:
-                    yielded = resume(value)
-            except StopIteration as end:
-                return end.value
-            try:
-                resume, value = steps.send, (yield yielded)
-            except BaseException as thrown:
-                resume, value = steps.throw, thrown
-
-    @types.coroutine
-    def _awaited(self, awaitable: Any) -> Generator[Any, Any, Any]:
-        return (yield from self._in_steps(awaitable))
-
     def __call__(self, function: Function, /) -> Function:
         def plain(*args: Any, **kwargs: Any) -> Any:
             with self:
                 return function(*args, **kwargs)
 
         def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            return (yield from self._in_steps(function(*args, **kwargs)))
+            return (yield from _Resumable(self).steps(function(*args, **kwargs)))
 
         async def coroutine(*args: Any, **kwargs: Any) -> Any:
-            return await self._awaited(function(*args, **kwargs))
+            return await _Resumable(self).awaited(function(*args, **kwargs))
 
         async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-            items = function(*args, **kwargs)
+            items, resumable = function(*args, **kwargs), _Resumable(self)
             resume, value = items.asend, None
             while True:
                 try:
-                    item = await self._awaited(resume(value))
+                    item = await resumable.awaited(resume(value))
                 except StopAsyncIteration:
                     return
                 try:
@@ -133,3 +116,45 @@ class phase:
         elif inspect.isasyncgenfunction(function):
             wrapper = async_generator
         return cast(Function, functools.wraps(function)(wrapper))
+
+
+class _Resumable:
+    """The phases of one decorated generator or coroutine: its own, and any that it has entered inside that."""
+
+    def __init__(self, block: phase) -> None:
+        self._held = [_Entered(block, None)]
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """Lends the phases to the calling thread, and takes them back when the function is suspended again."""
+        entered, own = _thread.entered, self._held[0]
+        entered.extend(self._held)
+        set_native_phase(current_phase())
+        try:
+            yield
+        finally:
+            place = next((place for place, it in enumerate(entered) if it is own), len(entered))
+            self._held = entered[place:] or [own]
+            del entered[place:]
+            for held in self._held:
+                if held.warning:
+                    held.warning.cancel()
+            set_native_phase(current_phase())
+
+    def steps(self, function: Any) -> Generator[Any, Any, Any]:
+        """Passes on what a generator or coroutine yields, is sent and returns."""
+        resume, value = function.send, None
+        while True:
+            with self._running():
+                try:
+                    yielded = resume(value)
+                except StopIteration as end:
+                    return end.value
+            try:
+                resume, value = function.send, (yield yielded)
+            except BaseException as thrown:
+                resume, value = function.throw, thrown
+
+    @types.coroutine
+    def awaited(self, awaitable: Any) -> Generator[Any, Any, Any]:
+        return (yield from self.steps(awaitable))

@@ -62,6 +62,7 @@ def _deliver(profilers: list[Base], job: Job, view: View) -> bool:
             problems.append(str(why))
             continue
         if not report.rows:
+            _tell_of_runs_left_out(report)
             continue
         try:
             table = report.table(**(view | fitted))
@@ -84,6 +85,14 @@ def _deliver(profilers: list[Base], job: Job, view: View) -> bool:
     for problem in problems:
         print(f"error: {problem}", file=sys.stderr)
     return not problems
+
+
+def _tell_of_runs_left_out(report: Report) -> None:
+    """A model with no counted run gets no file, but must not go missing in silence."""
+    for phase in report.phases:
+        name = "/".join(filter(None, [phase["model"], phase["phase"]]))
+        reasons = ", ".join(f"{count} {reason}" for reason, count in phase["runs"].items() if count)
+        print(f"note: {name!r} has no report, because no call of its runs was counted: {reasons}", file=sys.stderr)
 
 
 def _save_and_print(report: Report, table: str, job: Job, view: View, number: int) -> list[str]:

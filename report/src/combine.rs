@@ -1,7 +1,7 @@
 //! Adding rows together: rows of the same runs into groups, and rows of different runs into one table.
 
 use indexmap::IndexMap;
-use opmeter_core::report::{Aggregation, Metric, Number, Phase, Report, Row, RowKey, Status, Total, Value};
+use opmeter_core::report::{Aggregation, Metric, ModelPhase, Number, Report, Row, RowKey, Status, Total, Value};
 use opmeter_core::{Error, ErrorKind, Result, median};
 
 fn sum(parts: impl IntoIterator<Item = Option<i64>>) -> Result<Option<i64>> {
@@ -128,8 +128,8 @@ impl<'a> From<&'a Report> for Part<'a> {
     }
 }
 
-impl<'a> From<&'a Phase> for Part<'a> {
-    fn from(phase: &'a Phase) -> Self {
+impl<'a> From<&'a ModelPhase> for Part<'a> {
+    fn from(phase: &'a ModelPhase) -> Self {
         Self { rows: &phase.rows, totals: &phase.totals }
     }
 }

@@ -3,7 +3,7 @@
 use crate::combine::{Part, count, join};
 use crate::phases::{phases_or_whole, total_runs};
 use indexmap::{IndexMap, IndexSet};
-use opmeter_core::report::{Metric, Phase, Report, Row, RowKey};
+use opmeter_core::report::{Metric, ModelPhase, Report, Row, RowKey};
 use opmeter_core::{Result, derive, fail, mark_estimates};
 
 /// A report, with what errors call it.
@@ -86,7 +86,7 @@ fn merge_phases(reports: &[&Report], merged: &mut Report) -> Result<Vec<Vec<usiz
         return Ok(vec![Vec::new(); reports.len()]);
     }
     let phases_of_reports: Vec<_> = reports.iter().map(|report| phases_or_whole(report)).collect();
-    let mut alike = IndexMap::<(&str, &str), Vec<&Phase>>::new();
+    let mut alike = IndexMap::<(&str, &str), Vec<&ModelPhase>>::new();
     let mut places = Vec::new();
     for phases in &phases_of_reports {
         let mut own_places = Vec::new();
@@ -99,7 +99,7 @@ fn merge_phases(reports: &[&Report], merged: &mut Report) -> Result<Vec<Vec<usiz
     }
     for ((model, name), members) in alike {
         let joined = join(&members.iter().map(|&phase| Part::from(phase)).collect::<Vec<_>>(), &merged.metrics)?;
-        let mut phase = Phase::default();
+        let mut phase = ModelPhase::default();
         (phase.model, phase.phase) = (model.into(), name.into());
         phase.runs = total_runs(members);
         phase.rows = joined.rows.into_values().collect();

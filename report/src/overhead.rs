@@ -19,7 +19,11 @@ fn subtract_from(rows: &mut [Row], totals: &mut IndexMap<String, Total>) {
             taken = taken.saturating_add(subtract_from_value(value));
         }
         total.sum = total.sum.map(|sum| sum.saturating_sub(taken));
-        lower([&mut total.median, &mut total.p99], taken as f64 / total.runs.max(1) as f64);
+        // Runs with different calls have different overheads, and which the median run had is not known.
+        if taken > 0 {
+            total.median = None;
+            total.p99 = None;
+        }
     }
 }
 
@@ -28,8 +32,10 @@ fn subtract_from_value(value: &mut Value) -> i64 {
     let taken = take(&mut value.self_sum, value.overhead.take());
     take(&mut value.sum, Some(taken));
     let of_one_call = taken as f64 / value.calls.max(1) as f64;
-    lower([&mut value.min, &mut value.max, &mut value.median, &mut value.p99], of_one_call);
     if taken > 0 {
+        for number in [&mut value.min, &mut value.max, &mut value.median, &mut value.p99].into_iter().flatten() {
+            *number = Number::Float((number.to_f64() - of_one_call).max(0.0));
+        }
         for number in value.mean.iter_mut().chain(&mut value.repeats) {
             *number = (*number - of_one_call).max(0.0);
         }
@@ -43,12 +49,4 @@ fn take(sum: &mut Option<i64>, overhead: Option<i64>) -> i64 {
     let taken = overhead.unwrap_or(0).clamp(0, (*sum).max(0));
     *sum -= taken;
     taken
-}
-
-fn lower<const COUNT: usize>(statistics: [&mut Option<Number>; COUNT], by: f64) {
-    if by > 0.0 {
-        for number in statistics.into_iter().flatten() {
-            *number = Number::Float((number.to_f64() - by).max(0.0));
-        }
-    }
 }

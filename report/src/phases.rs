@@ -2,7 +2,7 @@
 
 use crate::combine::{Part, join};
 use indexmap::IndexSet;
-use opmeter_core::report::{Phase, Report, Runs};
+use opmeter_core::report::{ModelPhase, Report, Runs};
 use opmeter_core::{Result, fail, suggestion};
 use std::borrow::Cow;
 
@@ -10,7 +10,7 @@ pub const NO_MODEL: &str = "(no model)";
 pub const NO_PHASE: &str = "(no phase)";
 
 /// `MODEL/PHASE`, or whichever of the two it has.
-pub fn label(phase: &Phase) -> String {
+pub fn label(phase: &ModelPhase) -> String {
     match (phase.model.as_str(), phase.phase.as_str()) {
         ("", "") => NO_PHASE.into(),
         (only, "") | ("", only) => only.into(),
@@ -18,15 +18,15 @@ pub fn label(phase: &Phase) -> String {
     }
 }
 
-pub fn model_name(phase: &Phase) -> &str {
+pub fn model_name(phase: &ModelPhase) -> &str {
     if phase.model.is_empty() { NO_MODEL } else { &phase.model }
 }
 
-pub fn phase_name(phase: &Phase) -> &str {
+pub fn phase_name(phase: &ModelPhase) -> &str {
     if phase.phase.is_empty() { NO_PHASE } else { &phase.phase }
 }
 
-pub fn total_runs<'a>(phases: impl IntoIterator<Item = &'a Phase>) -> Runs {
+pub fn total_runs<'a>(phases: impl IntoIterator<Item = &'a ModelPhase>) -> Runs {
     let mut runs = Runs::default();
     for phase in phases {
         runs += phase.runs;
@@ -49,11 +49,11 @@ pub fn counted_runs(report: &Report) -> u64 {
 }
 
 /// A report's phases. One that was not split, such as an imported one, is a single phase with no name.
-pub fn phases_or_whole(report: &Report) -> Cow<'_, [Phase]> {
+pub fn phases_or_whole(report: &Report) -> Cow<'_, [ModelPhase]> {
     if report.runs.is_some() || !report.phases.is_empty() {
         return Cow::Borrowed(&report.phases);
     }
-    let mut whole = Phase::default();
+    let mut whole = ModelPhase::default();
     whole.model = report.configuration.get("model").map(crate::text::plain).unwrap_or_default();
     whole.runs.counted = counted_runs(report);
     whole.rows = report.rows.clone();
@@ -62,7 +62,7 @@ pub fn phases_or_whole(report: &Report) -> Cow<'_, [Phase]> {
 }
 
 /// The rows and totals of one phase as a report, for formats that show each phase in the way that they show a whole.
-pub fn as_report(report: &Report, phase: &Phase) -> Report {
+pub fn as_report(report: &Report, phase: &ModelPhase) -> Report {
     let mut own = Report::default();
     own.metrics = report.metrics.clone();
     own.runs = Some(phase.runs);
@@ -72,8 +72,9 @@ pub fn as_report(report: &Report, phase: &Phase) -> Report {
 }
 
 /// For each phase, whether it is called `name`. That is tried as a phase, then as a model, then as `MODEL/PHASE`.
-fn called(phases: &[Phase], name: &str) -> Result<Vec<bool>> {
-    let ways: [fn(&Phase) -> String; 3] = [|phase| phase_name(phase).into(), |phase| model_name(phase).into(), label];
+fn called(phases: &[ModelPhase], name: &str) -> Result<Vec<bool>> {
+    let ways: [fn(&ModelPhase) -> String; 3] =
+        [|phase| phase_name(phase).into(), |phase| model_name(phase).into(), label];
     for name_of in ways {
         let is_called: Vec<_> = phases.iter().map(|phase| name_of(phase) == name).collect();
         if is_called.contains(&true) {

@@ -3,7 +3,7 @@
 use crate::combine::{Part, group, join};
 use crate::overhead;
 use crate::phases::{keep_only, model_name, phase_name, phases_or_whole};
-use opmeter_core::report::{Metric, Phase, Report, Row};
+use opmeter_core::report::{Metric, ModelPhase, Report, Row};
 use opmeter_core::{Error, Result, derive, fail, mark_estimates, suggestion};
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -158,7 +158,7 @@ impl View {
     }
 
     /// The name of the group that a row of this phase goes into; `None` if it stays as it is.
-    fn group_of(&self, row: &Row, phase: &Phase) -> Option<String> {
+    fn group_of(&self, row: &Row, phase: &ModelPhase) -> Option<String> {
         let holds = |text: &String| row.name.to_lowercase().contains(text) || row.op.to_lowercase().contains(text);
         let is_wanted = self.filter.is_empty() || self.filter.iter().any(holds);
         if !is_wanted || self.exclude.iter().any(holds) {
@@ -175,7 +175,7 @@ impl View {
 
     /// Groups the report's own rows, and those of each phase in the same way.
     fn group_rows(&self, report: &mut Report) -> Result<()> {
-        let any_phase = Phase::default();
+        let any_phase = ModelPhase::default();
         let grouped = group(&report.rows, &report.metrics, |row| self.group_of(row, &any_phase))?;
         report.rows = grouped.rows;
         for call in &mut report.calls {

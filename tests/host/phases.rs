@@ -156,3 +156,57 @@ fn a_phase_that_begins_inside_a_run_is_not_lost_in_silence() {
     let report = one_run(scripted(""), |profiler| run_of(profiler, "llm", "decode", &[("mlp", 1)]));
     assert!(labels(&report) == ["/"] && has_note(&report, "set the phase before"));
 }
+
+#[test]
+fn a_failure_inside_a_run_that_goes_on_is_not_lost_in_silence() {
+    let fail_inside = |profiler: &Profiler| {
+        let inner = profiler.begin_run_of("llm");
+        call(profiler, "mlp", || work(7));
+        drop(inner);
+    };
+    let report = one_run(scripted(""), fail_inside);
+    assert_eq!(value(&report, "mlp", "duration").sum, Some(7));
+    assert!(has_note(&report, "failed inside another"));
+
+    let profiler = Profiler::new(scripted("")).unwrap();
+    let outer = profiler.begin_run();
+    fail_inside(&profiler);
+    drop(outer);
+    run_of(&profiler, "llm", "", &[("mlp", 1)]);
+    assert!(!has_note(&profiler.report(), "failed inside another"));
+}
+
+#[test]
+fn the_difference_between_phases_is_not_taken_for_noise() {
+    let with_decode = |length: u64| {
+        let profiler = Profiler::new(scripted("")).unwrap();
+        for step in 0..110 {
+            let (name, length) = if step < 10 { ("prefill", 10_000) } else { ("decode", length) };
+            run_of(&profiler, "llm", name, &[("mlp", length + step % 7), ("rest", 5)]);
+        }
+        profiler.report()
+    };
+    for options in [DiffOptions::new(), DiffOptions::new().by(GroupBy::Op)] {
+        assert_eq!(with_decode(100).diff(&with_decode(1000), &options).unwrap().regressions().count(), 2);
+        assert_eq!(with_decode(100).diff(&with_decode(101), &options).unwrap().regressions().count(), 0);
+    }
+}
+
+#[test]
+fn a_range_sorts_by_its_sum_and_claims_no_size_of_another_phase() {
+    let profiler = Profiler::new(scripted("")).unwrap();
+    for (name, sizes) in [("decode", 1..1100), ("prefill", 50_000..50_001)] {
+        let _phase = phase(name);
+        for size in sizes {
+            run(&profiler, || {
+                call(&profiler, "fixed", || work(5));
+                profiler.start(&profiler.site_with_shapes("growing", "Op", "cpu0", &format!("float32[{size}]")));
+                work(10);
+                profiler.stop().unwrap();
+            });
+        }
+    }
+    let table = profiler.report().render(Format::Table, &View::new().phase("decode").sort("duration")).unwrap();
+    let first = table.lines().nth(2).unwrap();
+    assert!(first.starts_with("growing") && first.ends_with("float32[1..1024]") && !table.contains("50000"), "{table}");
+}

@@ -1,5 +1,6 @@
 use crate::support::*;
 use opmeter::{Format, GroupBy, Profiler, Report, ReportExt, View};
+use opmeter_core::Outcome;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -64,7 +65,7 @@ fn play(profiler: &Profiler, steps: &[Step]) -> u64 {
                 let _ = profiler.open_run("");
             }
             Step::End | Step::CancelRun => {
-                let _ = profiler.end_run(matches!(step, Step::End));
+                let _ = profiler.end_run(if matches!(step, Step::End) { Outcome::Completed } else { Outcome::Failed });
                 open.truncate(runs.pop().unwrap_or(0));
                 if let (true, Some(began)) = (runs.is_empty(), began.take_if(|_| runs.is_empty())) {
                     counted += if matches!(step, Step::End) { now - began } else { 0 };

@@ -5,6 +5,7 @@ import gc
 import json
 import os
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -305,3 +306,45 @@ def test_parallel_sessions_on_two_threads_keep_their_own_workers_calls():
     data = checked(profiler.report())
     assert counted_runs(data) == {"model.onnx/": 10, "chain.onnx/": 10} and data["runs"]["unsampled"] == 20
     assert {it["calls"] for phase in data["phases"] for it in phase["rows"]} == {10}
+
+
+@pytest.mark.parametrize("mode", ["ORT_SEQUENTIAL", "ORT_PARALLEL"])
+def test_a_run_marked_by_hand_takes_its_workers_calls_and_fails_once(mode):
+    own = options()
+    own.execution_mode, own.inter_op_num_threads = getattr(ort.ExecutionMode, mode), 2
+    profiler = opmeter.ort.attach(own, metrics="duration", warmup=2)
+    session = profiler.session(MODEL)
+    for feed in [IMAGE] * 7 + [{"image": np.ones(1, "f")}]:
+        with contextlib.suppress(Exception), profiler.run():
+            session.run(None, feed)
+    data = checked(profiler.report())
+    assert data["runs"] == {"counted": 5, "warmup": 2, "unsampled": 0, "failed": 1, "unseen": 0}
+    assert {it["calls"] for it in data["rows"]} == {5}
+
+
+def test_a_new_thread_whose_first_input_is_refused_during_another_run_loses_no_later_run():
+    profiler = opmeter.ort.attach(options(), metrics="duration")
+    (model, feed), other = loop_model(), profiler.session(chain("other.onnx", 2))
+    busy, stop = profiler.session(model), ort.RunOptions()
+    busy.run(None, feed)
+
+    def run_until_stopped():
+        with contextlib.suppress(Exception):
+            busy.run(None, {**feed, "n": np.array(2**40)}, stop)
+
+    def refused_then_good():
+        with contextlib.suppress(Exception):
+            busy.run(None, {**feed, "x": np.ones(1, "f")})
+        for _ in range(20):
+            other.run(None, vector())
+
+    endless, later = (threading.Thread(target=target) for target in (run_until_stopped, refused_then_good))
+    endless.start()
+    # The counts are the same if that run has not begun by then.
+    time.sleep(0.2)
+    later.start()
+    later.join()
+    stop.terminate = True
+    endless.join()
+    data = checked(profiler.report())
+    assert counted_runs(data) == {"loop.onnx/": 1, "other.onnx/": 20} and data["runs"]["failed"] == 2

@@ -191,3 +191,26 @@ def test_a_metric_named_like_a_column_loses_none_in_a_frame():
     assert (line["calls"], line["duration.max"]) == (first["calls"], first["values"]["duration"]["max"])
     assert line["calls@perf.sum"] == first["values"]["page-faults"]["sum"]
     assert line["duration.max@perf.sum"] == first["values"]["task-clock"]["sum"]
+
+
+def test_a_block_inside_a_decorated_generator_is_suspended_with_it():
+    program = Program()
+
+    @opmeter.phase("generate")
+    def tokens():
+        program.run()
+        with opmeter.phase("decode"):
+            for _ in range(5):
+                program.run()
+                yield
+        program.run()
+
+    for _ in tokens():
+        program.run()
+    assert program.runs() == {"generate": 2, "decode": 5, "": 5}
+
+
+def test_a_scripts_model_with_no_counted_run_is_named():
+    Path("script.py").write_text(SCRIPT)
+    done = module("--warmup", 1, "-o", "r.json", "script.py", env={"PYTHONPATH": TESTS})
+    assert "'main' has no report" in done.stderr and "1 warmup" in done.stderr and not Path("r.2.json").exists()

@@ -8,7 +8,7 @@ use crate::quantiles::median;
 use crate::report::{Aggregation, Metric, Report, Status, Total, Value};
 use crate::session::Session;
 use crate::site::SiteData;
-use crate::snapshot::{blank_row, confidence, finish, frame};
+use crate::snapshot::{blank_row, confidence, empty_report, finish};
 use crate::stats::Tally;
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ pub enum RunUnit {
 
 pub fn report(session: &Session, options: &Repeats, rows: &[&MeasuredSite], unit: RunUnit) -> Report {
     let plan = &session.plan;
-    let mut report = frame(session);
+    let mut report = empty_report(session);
     for measured in rows {
         let calls_of = |windows: &Windows| match unit {
             RunUnit::Call => windows.count * windows.calls_in_each,

@@ -1,6 +1,6 @@
 //! Starting and stopping calls. This is the hot path; whatever is rare is in a function that is marked cold.
 
-use super::state::{Recorder, id_of, record_of};
+use super::state::{CallEnd, Recorder, id_of, record_of};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fail;
 use crate::limits::MAX_DEPTH;
@@ -19,13 +19,6 @@ struct OpenCall {
     depth: usize,
     /// Null if the executor has not named it.
     site: *const OpmeterSite,
-}
-
-/// How a call left the stack.
-#[derive(Clone, Copy, PartialEq)]
-enum CallEnd {
-    Stopped,
-    Cancelled,
 }
 
 /// The session's own site for one that may be another profiler's.
@@ -59,7 +52,7 @@ impl Recorder {
     /// Starts a call with no tensors.
     #[inline(always)]
     pub fn start(&mut self, site: &SiteData) {
-        if self.measures_next_call() {
+        if self.admit_call() {
             let record = record_of(own_site(&self.session, site));
             self.push(record, None);
         }
@@ -68,7 +61,7 @@ impl Recorder {
     /// Starts a call whose tensors' shapes choose its row.
     #[inline(always)]
     pub fn start_with(&mut self, site: &SiteData, tensors: &[Tensor<'_>]) {
-        if !self.measures_next_call() {
+        if !self.admit_call() {
             return;
         }
         let session = &*self.session;
@@ -86,20 +79,20 @@ impl Recorder {
         if self.run.is_none() {
             self.begin_call_outside_run(model);
         }
-        if self.measures_next_call() {
+        if self.admit_call() {
             self.push(null(), None);
         }
     }
 
-    /// If this is false, the call is ignored, and has been counted so that its stop is ignored too.
+    /// Returns whether a call that starts now is measured. If not, it is counted, so that its stop is ignored too.
     #[inline(always)]
-    fn measures_next_call(&mut self) -> bool {
-        self.depth < self.start_limit || self.measures_unusual_call()
+    fn admit_call(&mut self) -> bool {
+        self.depth < self.start_limit || self.admit_unusual_call()
     }
 
     /// For a call that is outside a run, too deep, or in a run that is left out.
     #[cold]
-    fn measures_unusual_call(&mut self) -> bool {
+    fn admit_unusual_call(&mut self) -> bool {
         if self.run.is_none() {
             self.begin_call_outside_run(None);
         }
@@ -200,8 +193,8 @@ impl Recorder {
     #[inline(never)]
     fn after_unusual_call(&mut self, end: CallEnd) {
         match self.run {
-            Some(run) if run.origin != Origin::Marked && self.open_calls() == 0 => {
-                self.end_call_outside_run(run, end == CallEnd::Stopped);
+            Some(run) if run.origin != Origin::OwnRun && self.open_calls() == 0 => {
+                self.end_call_outside_run(run, end);
             }
             Some(run) if self.log.used() >= self.log.batch() => self.fold_log(run),
             _ => (),

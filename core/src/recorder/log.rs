@@ -20,7 +20,8 @@ pub enum Readings {
     NotReported,
 }
 
-struct Member {
+/// This thread's reader of one member of the plan.
+struct LogReader {
     reader: OpenReader,
     /// Its place in the plan.
     index: usize,
@@ -30,7 +31,8 @@ struct Member {
 /// A reader's start and stop, and where its slots lie in an event.
 #[derive(Clone, Copy)]
 struct Hooks {
-    bound: [BoundHook; 2],
+    start: BoundHook,
+    stop: BoundHook,
     offset: usize,
 }
 
@@ -48,9 +50,9 @@ pub struct Log {
     tensors: Vec<*const OpmeterTensor>,
     session: Arc<Session>,
     /// The readers of the current pass, from the dearest to the cheapest.
-    active: Vec<Member>,
+    active: Vec<LogReader>,
     /// The readers of other passes.
-    resting: Vec<Member>,
+    resting: Vec<LogReader>,
     /// One buffer, which `call` points to.
     error: Vec<OpmeterError>,
 }
@@ -93,7 +95,9 @@ impl Log {
             let index = role.member;
             let member = match self.resting.iter().position(|resting| resting.index == index) {
                 Some(at) => Ok(self.resting.swap_remove(at)),
-                None => plan.members[index].instance.open().map(|reader| Member { reader, index, has_failed: false }),
+                None => {
+                    plan.members[index].instance.open().map(|reader| LogReader { reader, index, has_failed: false })
+                }
             };
             match member.and_then(|member| member.reader.prepare(role.own_pass).map(|()| member)) {
                 Ok(member) => self.active.push(member),
@@ -101,11 +105,10 @@ impl Log {
             }
         }
         self.hooks.clear();
-        self.hooks.extend(
-            self.active
-                .iter()
-                .map(|member| Hooks { bound: member.reader.hooks(), offset: plan.members[member.index].offset }),
-        );
+        for member in &self.active {
+            let [start, stop] = member.reader.hooks();
+            self.hooks.push(Hooks { start, stop, offset: plan.members[member.index].offset });
+        }
         self.wants_tensors = pass.needs & (OPMETER_NEEDS_SHAPES | OPMETER_NEEDS_VALUES) != 0;
         self.set_readings(readings);
     }
@@ -132,8 +135,8 @@ impl Log {
     pub fn drain<T>(&mut self, read: impl FnOnce(&[OpmeterSlot]) -> T) -> T {
         for at in 0..self.active.len() {
             let (member, offset) = (&self.active[at], self.hooks[at].offset);
-            let rows = self.slots[..self.used].chunks_exact_mut(self.width).map(|event| &mut event[offset..]);
-            if let Some(Err(why)) = (!member.has_failed).then(|| member.reader.resolve(rows)) {
+            let events = self.slots[..self.used].chunks_exact_mut(self.width).map(|event| &mut event[offset..]);
+            if let Some(Err(why)) = (!member.has_failed).then(|| member.reader.resolve(events)) {
                 self.retire(at, &why);
             }
         }
@@ -183,8 +186,9 @@ impl Log {
     #[inline(always)]
     fn call_hook<const IS_START: bool>(&mut self, event: *mut OpmeterSlot, at: usize) {
         let hooks = &self.hooks[at];
+        let hook = if IS_START { &hooks.start } else { &hooks.stop };
         // SAFETY: the reader is open, `push` filled in the record, and the event has its slots at its offset.
-        if !unsafe { hooks.bound[usize::from(!IS_START)].call(&self.call, event.add(hooks.offset)) } {
+        if !unsafe { hook.call(&self.call, event.add(hooks.offset)) } {
             self.fail(at);
         }
     }
@@ -269,7 +273,8 @@ impl Log {
 
     fn retire(&mut self, at: usize, why: &str) {
         self.active[at].has_failed = true;
-        self.hooks[at].bound = [BoundHook::NOTHING; 2];
+        self.hooks[at].start = BoundHook::NOTHING;
+        self.hooks[at].stop = BoundHook::NOTHING;
         self.session.retire(self.active[at].index, why);
     }
 }

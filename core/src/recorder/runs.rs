@@ -1,7 +1,7 @@
 //! Beginning and ending runs, and the calls that a thread makes outside a run of its own.
 
 use super::log::Readings;
-use super::state::{Drive, Recorder, RunMark};
+use super::state::{BegunRun, CallEnd, Drive, Recorder};
 use crate::error::Result;
 use crate::executor::EmptyRun;
 use crate::fail;
@@ -11,7 +11,7 @@ use crate::lock::lock;
 use crate::note::Note;
 use crate::phase::current_phase;
 use crate::plan::Column;
-use crate::schedule::{Goal, Handover, Origin, Outcome, ScheduledRun, Treatment, Verdict, WorkerCalls};
+use crate::schedule::{Goal, Origin, Outcome, ScheduledRun, Treatment, Verdict, WorkerCalls};
 use crate::session::Session;
 use crate::site::SiteId;
 use crate::stats::{Kept, RowPlace, Stats, Tally};
@@ -25,7 +25,7 @@ use std::sync::atomic::Ordering::Relaxed;
 /// adapter can keep it from one callback to another. Give it back to `Profiler::close_run`.
 #[must_use]
 pub struct RunToken {
-    /// That of its `RunMark`; zero where the profiler does nothing, as in a forked child.
+    /// The serial of this run's `BegunRun`; zero where the profiler does nothing, as in a forked child.
     serial: u64,
     _same_thread: PhantomData<*const ()>,
 }
@@ -60,21 +60,22 @@ impl Recorder {
     pub fn open_run(&mut self, model: &str, is_enabled: bool) -> RunToken {
         match self.run {
             None => self.begin_outermost_run(model, is_enabled),
-            Some(outer) if outer.origin == Origin::Marked && current_phase() != self.phase_at_start => {
+            Some(outer) if outer.origin == Origin::OwnRun && current_phase() != self.phase_at_start => {
                 self.session.note_about_runs(Note::PhaseChangedInsideRun);
             }
             Some(_) => (),
         }
-        self.marks_made += 1;
-        self.marks.push(RunMark { serial: self.marks_made, open_calls: self.open_calls() });
-        RunToken { serial: self.marks_made, _same_thread: PhantomData }
+        self.last_serial += 1;
+        self.begun_runs.push(BegunRun { serial: self.last_serial, open_calls: self.open_calls() });
+        RunToken { serial: self.last_serial, _same_thread: PhantomData }
     }
 
     fn begin_outermost_run(&mut self, model: &str, is_enabled: bool) {
         self.phase_at_start = current_phase();
         self.switched_off_at_start = self.session.times_switched_off.load(Relaxed);
+        self.has_failed_inner_run = false;
         // Everything that may allocate comes before the run's window opens.
-        self.marks.reserve(1);
+        self.begun_runs.reserve(1);
         let mut schedule = lock(&self.session.schedule);
         let phase = schedule.phase_id(model, self.phase_at_start.as_str());
         if let Drive::FromNextRun(goal) = self.drive {
@@ -111,41 +112,43 @@ impl Recorder {
     fn end_recording(&mut self) {
         self.run = None;
         self.start_limit = 0;
-        self.marks.clear();
+        self.begun_runs.clear();
         self.folder.clear();
     }
 
     /// Ends the token's run, and whatever is still open inside it. It does nothing if that run has ended already.
     pub fn close_run(&mut self, token: RunToken, outcome: Outcome) {
-        if let Some(place) = self.marks.iter().rposition(|mark| mark.serial == token.serial) {
-            self.close_mark(place, outcome);
+        if let Some(place) = self.begun_runs.iter().rposition(|begun| begun.serial == token.serial) {
+            self.close_begun_run(place, outcome);
         }
     }
 
     /// Ends the run that was begun last.
     pub fn close_innermost_run(&mut self, outcome: Outcome) -> Result<()> {
-        let Some(innermost) = self.marks.len().checked_sub(1) else {
+        let Some(innermost) = self.begun_runs.len().checked_sub(1) else {
             self.cancel_calls_down_to(0);
             fail!(Hook, "a run was ended, but none is open on this thread");
         };
-        self.close_mark(innermost, outcome);
+        self.close_begun_run(innermost, outcome);
         Ok(())
     }
 
-    fn close_mark(&mut self, place: usize, outcome: Outcome) {
-        self.cancel_calls_down_to(self.marks[place].open_calls);
-        self.marks.truncate(place);
+    fn close_begun_run(&mut self, place: usize, outcome: Outcome) {
+        self.cancel_calls_down_to(self.begun_runs[place].open_calls);
+        self.begun_runs.truncate(place);
         if let Some(run) = self.run
-            && run.origin == Origin::Marked
+            && run.origin == Origin::OwnRun
             && place == 0
         {
             self.end_outermost_run(run, outcome);
+        } else if outcome == Outcome::Failed {
+            self.has_failed_inner_run = true;
         }
     }
 
     /// Cancels the calls that an operator's failure left open outside any run.
     pub fn cancel_calls_outside_run(&mut self) {
-        if self.run.is_some_and(|run| run.origin != Origin::Marked) {
+        if self.run.is_some_and(|run| run.origin != Origin::OwnRun) {
             self.cancel_calls_down_to(0);
         }
     }
@@ -159,7 +162,7 @@ impl Recorder {
         let session = &*self.session;
         self.log.drain(|events| {
             let mut own_stats;
-            let (stats, kept) = if run.origin == Origin::Marked || run.origin == Origin::NoRun {
+            let (stats, kept) = if run.origin == Origin::OwnRun || run.origin == Origin::NoRun {
                 own_stats = lock(&self.stats);
                 (own_stats.of_phase(run.phase), &mut self.staged_kept)
             } else {
@@ -216,8 +219,11 @@ impl Recorder {
 
         if verdict == Verdict::Discard {
             stats.discard();
-            self.staged_kept.release(&session.room);
+            self.staged_kept.release(&session.keep_budget);
             return verdict;
+        }
+        if self.has_failed_inner_run {
+            session.note_about_runs(Note::InnerRunFailed);
         }
         stats.has_worker_calls |= worker_calls.is_some();
         stats.commit_run(columns, |column, whole_run| {
@@ -230,33 +236,36 @@ impl Recorder {
         verdict
     }
 
-    /// Ends the outermost call of a thread that has no run of its own. It was cancelled, unless `was_stopped`.
+    /// Ends the outermost call of a thread that has no run of its own.
     #[inline(never)]
-    pub(super) fn end_call_outside_run(&mut self, run: ScheduledRun, was_stopped: bool) {
+    pub(super) fn end_call_outside_run(&mut self, run: ScheduledRun, end: CallEnd) {
         self.fold_log(run);
         self.end_recording();
-        let session = &*self.session;
-        let mut worker_calls = self.worker_calls.take().filter(|calls| calls.stats.has_staged_calls());
-
-        let mut schedule = lock(&session.schedule);
+        let mut schedule = lock(&self.session.schedule);
         let overlapped = schedule.end_recording(&run);
-        if run.origin != Origin::NoRun {
-            if was_stopped || worker_calls.is_some() {
-                schedule.doubt_rivals_of(&run);
-            }
-            match worker_calls.take().map(|calls| schedule.hand_over(&run, calls)) {
-                Some(Handover::RunHasEnded(calls)) => worker_calls = Some(calls),
-                Some(Handover::InItsRun) | None => return,
-            }
+        if run.origin == Origin::NoRun {
+            drop(schedule);
+            return self.commit_outside_runs(run, overlapped);
         }
-        drop(schedule);
 
+        let calls = self.worker_calls.take().filter(|calls| calls.stats.has_staged_calls());
+        if end == CallEnd::Stopped || calls.is_some() {
+            schedule.mark_ambiguous_phases(&run);
+        }
+        let given_back = calls.and_then(|calls| schedule.hand_over(&run, calls));
+        drop(schedule);
+        if let Some(mut calls) = given_back {
+            lock(&self.stats).of_phase(run.phase).stage_from(&calls.stats);
+            self.staged_kept.append(&mut calls.kept);
+            self.commit_outside_runs(run, overlapped);
+        }
+    }
+
+    /// Commits the staged calls, which no run has taken.
+    fn commit_outside_runs(&mut self, run: ScheduledRun, overlapped: bool) {
+        let session = &*self.session;
         let mut own_stats = lock(&self.stats);
         let stats = own_stats.of_phase(run.phase);
-        if let Some(mut calls) = worker_calls {
-            stats.stage_from(&calls.stats);
-            self.staged_kept.append(&mut calls.kept);
-        }
         if !stats.has_staged_calls() {
             return;
         }

@@ -13,11 +13,18 @@ use opmeter_sdk::abi::OpmeterSite;
 use std::sync::{Arc, Mutex};
 
 /// A run that was begun on this thread and has not ended. Only the outermost is scheduled; the others are part of it.
-pub(super) struct RunMark {
+pub(super) struct BegunRun {
     /// Unique on this recorder.
     pub serial: u64,
     /// The calls that were open when it began.
     pub open_calls: usize,
+}
+
+/// How a call left the stack.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum CallEnd {
+    Stopped,
+    Cancelled,
 }
 
 /// Whether opmeter drives a loop on this thread.
@@ -48,12 +55,14 @@ pub struct Recorder {
     /// What this thread is recording, if anything.
     pub(super) run: Option<ScheduledRun>,
     /// Outermost first.
-    pub(super) marks: Vec<RunMark>,
-    pub(super) marks_made: u64,
+    pub(super) begun_runs: Vec<BegunRun>,
+    pub(super) last_serial: u64,
     /// The thread's phase when its open run began.
     pub(super) phase_at_start: PhaseName,
     /// `Session::times_switched_off` when its open run began.
     pub(super) switched_off_at_start: u64,
+    /// Whether a run inside the open one has failed.
+    pub(super) has_failed_inner_run: bool,
     pub(super) drive: Drive,
 
     pub(super) folder: Folder,
@@ -80,10 +89,11 @@ impl Recorder {
             log_limit: 0,
             shapes: ShapeCache::default(),
             run: None,
-            marks: Vec::new(),
-            marks_made: 0,
+            begun_runs: Vec::new(),
+            last_serial: 0,
             phase_at_start: PhaseName::default(),
             switched_off_at_start: 0,
+            has_failed_inner_run: false,
             drive: Drive::No,
             folder: Folder::default(),
             stats,

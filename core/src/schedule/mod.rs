@@ -4,6 +4,6 @@ mod open_runs;
 mod rotation;
 mod run;
 
-pub use open_runs::{Handover, Schedule, WorkerCalls};
+pub use open_runs::{Schedule, WorkerCalls};
 pub use rotation::{Goal, Rules};
 pub use run::{Origin, Outcome, ScheduledRun, Treatment, Verdict};

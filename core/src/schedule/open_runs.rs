@@ -1,6 +1,6 @@
 //! The schedule that all threads of a profiler share: its models and phases, and the runs that are open.
 
-use super::rotation::{Rotation, Rules};
+use super::rotation::{Rotation, Rules, Turn};
 use super::run::{Origin, Outcome, ScheduledRun, Treatment, Verdict};
 use crate::limits::MAX_PHASES;
 use crate::note::Note;
@@ -30,14 +30,6 @@ pub struct WorkerCalls {
 struct OpenRun {
     run: ScheduledRun,
     worker_calls: Option<WorkerCalls>,
-}
-
-/// Where a worker's calls have gone.
-pub enum Handover {
-    /// Into the run that they joined, whose fate they share.
-    InItsRun,
-    /// Nowhere: that run has ended, so they are handed back.
-    RunHasEnded(WorkerCalls),
 }
 
 pub struct Schedule {
@@ -89,67 +81,79 @@ impl Schedule {
         self.phases.len() > MAX_PHASES
     }
 
+    /// The id of a model and phase, which are added if they are new. Past the limit, new ones share an id.
     pub fn phase_id(&mut self, model: &str, phase: &str) -> PhaseId {
-        let (model, phase) = match self.ids.get(model).map(|phases| phases.get(phase)) {
-            Some(Some(&id)) => return id,
-            _ if self.phases.len() < MAX_PHASES => (model, phase),
-            Some(None) => (model, OTHER_PHASES),
-            None => (OTHER_MODELS, OTHER_PHASES),
-        };
-        let add_phase = || {
-            let mut rotation = Rotation::new(self.rules, self.sample_random.fork());
-            if model.is_empty() {
-                // A run that is marked by hand names no model, but is usually around one that is warm already.
-                let others = self.phases.iter().filter(|other| other.phase == phase);
-                rotation.skip_warmups(others.map(|other| other.rotation.warmups_done).max().unwrap_or(0));
-            }
-            self.phases.push(ScheduledPhase {
-                model: model.into(),
-                phase: phase.into(),
-                rotation,
-                doubts: IndexSet::new(),
-            });
-            PhaseId(self.phases.len() - 1)
-        };
-        *self.ids.entry_ref(model).or_default().entry_ref(phase).or_insert_with(add_phase)
+        if let Some(id) = self.find_phase(model, phase) {
+            return id;
+        }
+        if self.phases.len() < MAX_PHASES {
+            return self.add_phase(model, phase);
+        }
+        let model = if self.ids.contains_key(model) { model } else { OTHER_MODELS };
+        self.find_phase(model, OTHER_PHASES).unwrap_or_else(|| self.add_phase(model, OTHER_PHASES))
+    }
+
+    fn find_phase(&self, model: &str, phase: &str) -> Option<PhaseId> {
+        self.ids.get(model)?.get(phase).copied()
+    }
+
+    fn add_phase(&mut self, model: &str, phase: &str) -> PhaseId {
+        let mut rotation = Rotation::new(self.rules, self.sample_random.fork());
+        if model.is_empty() {
+            // A run that is marked by hand names no model, but is usually around one that is warm already.
+            let others = self.phases.iter().filter(|other| other.phase == phase);
+            rotation.skip_warmups(others.map(|other| other.rotation.warmups_done).max().unwrap_or(0));
+        }
+        let id = PhaseId(self.phases.len());
+        self.phases.push(ScheduledPhase {
+            model: model.into(),
+            phase: phase.into(),
+            rotation,
+            doubts: IndexSet::new(),
+        });
+        self.ids.entry_ref(model).or_default().insert(phase.into(), id);
+        id
     }
 
     /// Begins a run that is warm-up, unsampled or measured, as its phase's rotation says.
     pub fn begin_run(&mut self, phase: PhaseId) -> ScheduledRun {
-        let (treatment, pass) = self.phases[phase.0].rotation.begin();
-        if treatment.reads_collectors() {
-            self.latest_pass = pass;
+        let turn = self.phases[phase.0].rotation.begin();
+        if turn.treatment.reads_collectors() {
+            self.latest_pass = turn.pass;
         }
-        self.open_run(phase, treatment, pass)
+        self.open_run(phase, turn)
     }
 
     /// Begins a run while the profiler is switched off. It takes no turn in its phase's rotation.
     pub fn begin_unseen_run(&mut self, phase: PhaseId) -> ScheduledRun {
-        self.open_run(phase, Treatment::Unseen, 0)
+        self.open_run(phase, Turn::without_collectors(Treatment::Unseen))
     }
 
-    fn open_run(&mut self, phase: PhaseId, treatment: Treatment, pass: usize) -> ScheduledRun {
+    fn open_run(&mut self, phase: PhaseId, Turn { treatment, pass }: Turn) -> ScheduledRun {
         self.runs_begun += 1;
         let (number, overlaps_before) = (self.runs_begun, self.begin_recording());
-        let run = ScheduledRun { number, phase, pass, treatment, origin: Origin::Marked, overlaps_before };
+        let run = ScheduledRun { number, phase, pass, treatment, origin: Origin::OwnRun, overlaps_before };
         self.open_runs.push(OpenRun { run, worker_calls: None });
         run
     }
 
-    /// For a call on a thread with no open run. It joins the latest open run, of `model` if that is given.
-    /// With no such run it is measured by itself, in `phase`.
+    /// For a call on a thread with no open run. It joins the latest open run that can be of `model`, or of any
+    /// model if none is given. With no such run it is measured by itself, in `phase`.
     pub fn begin_call_outside_run(&mut self, model: Option<&str>, phase: &str) -> ScheduledRun {
         let overlaps_before = self.begin_recording();
-        // Past the limit on phases, a model's runs may be under a name that it shares with others.
-        let model = model
-            .map(|model| if self.is_past_the_limit() && !self.ids.contains_key(model) { OTHER_MODELS } else { model });
-        let is_of_model = |open: &&OpenRun| model.is_none_or(|model| self.phases[open.run.phase.0].model == model);
-        if let Some(open) = self.open_runs.iter().rfind(is_of_model) {
+        let can_be_its =
+            |open: &&OpenRun| self.model_of(&open.run).zip(model).is_none_or(|(own, wanted)| own == wanted);
+        if let Some(open) = self.open_runs.iter().rfind(can_be_its) {
             let origin = if model.is_some() { Origin::WorkerOfModel } else { Origin::Worker };
             return ScheduledRun { origin, overlaps_before, ..open.run };
         }
         let (phase, pass) = (self.phase_id(model.unwrap_or(""), phase), self.latest_pass);
         ScheduledRun { number: 0, phase, pass, treatment: Treatment::Measure, origin: Origin::NoRun, overlaps_before }
+    }
+
+    /// `None` for a run that may be of any model: one that was marked by hand, or one past the limit on phases.
+    fn model_of(&self, run: &ScheduledRun) -> Option<&str> {
+        Some(self.phases[run.phase.0].model.as_str()).filter(|&model| !model.is_empty() && model != OTHER_MODELS)
     }
 
     fn begin_recording(&mut self) -> Option<u64> {
@@ -169,22 +173,23 @@ impl Schedule {
 
     /// Puts every phase in doubt that a worker's finished call may really have belonged to.
     ///
-    /// A run waits for its workers, so the true one is still open. It began before the call did, and the call
-    /// joined the latest that had.
-    pub fn doubt_rivals_of(&mut self, worker: &ScheduledRun) {
+    /// The call joined the latest open run, but any older run that is still open may be its real owner. One that has
+    /// ended cannot be, since a run waits for its workers.
+    pub fn mark_ambiguous_phases(&mut self, worker: &ScheduledRun) {
         for open in self.open_runs.iter().filter(|open| open.run.number < worker.number) {
-            let is_same_model = self.phases[open.run.phase.0].model == self.phases[worker.phase.0].model;
-            if is_same_model || worker.origin == Origin::Worker {
+            let models = self.model_of(&open.run).zip(self.model_of(worker));
+            if worker.origin == Origin::Worker || models.is_none_or(|(rival, joined)| rival == joined) {
                 self.phases[open.run.phase.0].doubts.insert(Note::WorkerCallsAmbiguous);
                 self.phases[worker.phase.0].doubts.insert(Note::WorkerCallsAmbiguous);
             }
         }
     }
 
-    /// Hands a worker's finished calls to the run that they joined.
-    pub fn hand_over(&mut self, worker: &ScheduledRun, mut calls: WorkerCalls) -> Handover {
+    /// Hands a worker's finished calls to the run that they joined, whose fate they then share.
+    /// If that run has ended, they are given back.
+    pub fn hand_over(&mut self, worker: &ScheduledRun, mut calls: WorkerCalls) -> Option<WorkerCalls> {
         let Some(open) = self.open_runs.iter_mut().find(|open| open.run.number == worker.number) else {
-            return Handover::RunHasEnded(calls);
+            return Some(calls);
         };
         match &mut open.worker_calls {
             Some(earlier) => {
@@ -193,7 +198,7 @@ impl Schedule {
             }
             None => open.worker_calls = Some(calls),
         }
-        Handover::InItsRun
+        None
     }
 
     /// Lets no more workers join a run, and gives the calls of those that did.

@@ -27,6 +27,19 @@ pub struct Goal {
     pub runs: u64,
 }
 
+/// What is decided about a run when it begins.
+pub struct Turn {
+    pub treatment: Treatment,
+    pub pass: usize,
+}
+
+impl Turn {
+    /// For a run that reads no collector, so that its pass does not matter.
+    pub fn without_collectors(treatment: Treatment) -> Self {
+        Self { treatment, pass: 0 }
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 struct PassRuns {
     open: u64,
@@ -91,18 +104,18 @@ impl Rotation {
         self.runs.counted > 0 && self.passes.iter().any(|pass| pass.counted == 0)
     }
 
-    /// Decides on the next run, and gives its pass.
-    pub fn begin(&mut self) -> (Treatment, usize) {
+    /// Decides on the next run.
+    pub fn begin(&mut self) -> Turn {
         if self.warmups_left > 0 {
             self.warmups_left -= 1;
-            return (Treatment::WarmUp, self.warmups_done as usize % self.passes.len());
+            return Turn { treatment: Treatment::WarmUp, pass: self.warmups_done as usize % self.passes.len() };
         }
         if !self.is_driven() && !self.sampler.chooses_next() {
-            return (Treatment::Unsampled, 0);
+            return Turn::without_collectors(Treatment::Unsampled);
         }
         let pass = self.next_pass();
         self.passes[pass].open += 1;
-        (Treatment::Measure, pass)
+        Turn { treatment: Treatment::Measure, pass }
     }
 
     /// One of the passes that have had the fewest runs. The first round is in order and each later one is shuffled,

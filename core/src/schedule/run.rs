@@ -24,7 +24,7 @@ impl Treatment {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
     /// It began a run.
-    Marked,
+    OwnRun,
     /// It has no run of its own, and started a call that joins the latest open run of any model.
     Worker,
     /// It has no run of its own, and started a call that joins the latest open run of a model that it named.

@@ -61,7 +61,7 @@ impl ShapeCache {
         tensors: &[Tensor<'_>],
         intern: impl FnOnce(Shapes) -> Arc<SiteData>,
     ) -> *const SiteData {
-        if let Some(place) = self.places.guess(site.id)
+        if let Some(place) = self.places.place_or_beyond(site.id)
             && let Some(seen) = self.seen.get(place)
             && matches_key(&seen.latest_key, tensors)
         {

@@ -16,17 +16,17 @@ pub struct SiteMap {
 }
 
 impl SiteMap {
-    /// For fast paths: the place of a site with a low id. For one that has no place it may give a place beyond any
-    /// table, so that the caller's own bounds check does for both.
+    /// For fast paths: the place of a site with a low id. A site that has no place may get `u32::MAX`, so the caller
+    /// must check the result against the length of its table.
     #[inline(always)]
-    pub fn guess(&self, site: SiteId) -> Option<usize> {
+    pub fn place_or_beyond(&self, site: SiteId) -> Option<usize> {
         self.listed.get(site.0).map(|&place| place as usize)
     }
 
     #[inline(always)]
     pub fn get(&self, site: SiteId) -> Option<usize> {
         if site.0 < LISTED_IDS {
-            self.guess(site).filter(|&place| place != ABSENT as usize)
+            self.place_or_beyond(site).filter(|&place| place != ABSENT as usize)
         } else {
             self.others.get(&site).copied()
         }

@@ -19,7 +19,7 @@ static MACHINE: LazyLock<String> = LazyLock::new(|| {
 });
 
 /// A report with no rows yet, whose totals are all missing.
-pub fn frame(session: &Session) -> Report {
+pub fn empty_report(session: &Session) -> Report {
     let plan = &session.plan;
     let mut report = Report {
         metrics: plan.metrics.clone(),

@@ -3,15 +3,16 @@
 mod frame;
 mod values;
 
-pub use frame::{finish, frame};
+pub use frame::{empty_report, finish};
 pub use values::{blank_row, confidence};
 
 use crate::lock::lock;
 use crate::note::Note;
-use crate::report::{Phase, Report, Runs};
+use crate::report::{ModelPhase, Report, RowKey, Runs};
 use crate::session::Session;
 use crate::site::{SiteData, SiteId, SiteMap};
 use crate::stats::{Kept, PhaseId, Stats, ThreadStats};
+use std::collections::HashMap;
 use std::sync::Arc;
 use values::Summary;
 
@@ -27,7 +28,7 @@ pub fn report(session: &Session) -> Report {
     drop(all);
     // After the statistics, so that every site and phase in them is here too.
     let sites = lock(&session.sites).all();
-    let mut report = frame(session);
+    let mut report = empty_report(session);
     let accounts = account_for_runs(session, &mut merged, &mut report);
 
     let mut whole: Option<Stats> = None;
@@ -48,6 +49,7 @@ pub fn report(session: &Session) -> Report {
     let whole = whole.unwrap_or_else(|| Stats::new(columns));
     let Summary { rows, totals, row_sites } = Summary::of(&whole, &session.plan, &report.metrics, &sites);
     (report.rows, report.totals) = (rows, totals);
+    drop_shared_ranges(&mut report.phases);
     note_overflow(&row_sites, &sites, &mut report);
     add_kept(merged.kept, &row_sites, &phase_places, &mut report);
     finish(report)
@@ -55,7 +57,7 @@ pub fn report(session: &Session) -> Report {
 
 /// Says what became of every run, and marks the statistics of the phases that are in doubt.
 /// Returns each phase, in the order of their ids, with its runs but no rows yet.
-fn account_for_runs(session: &Session, merged: &mut ThreadStats, report: &mut Report) -> Vec<Phase> {
+fn account_for_runs(session: &Session, merged: &mut ThreadStats, report: &mut Report) -> Vec<ModelPhase> {
     let passes = session.plan.passes.len();
     let any_counted = merged.phases.values().any(|stats| stats.counted_runs > 0);
     let schedule = lock(&session.schedule);
@@ -71,16 +73,27 @@ fn account_for_runs(session: &Session, merged: &mut ThreadStats, report: &mut Re
         if !scheduled.doubts.is_empty() || stats.has_calls_outside_runs && (any_counted || passes > 1) {
             stats.mark_estimated();
         }
-        let applicable = [
-            (stats.has_worker_calls, Note::WorkerCalls),
-            (stats.has_calls_outside_runs, Note::CallsOutsideRuns),
-            (scheduled.rotation.lacks_a_pass(), Note::PassWithoutRun { passes }),
-            (runs.counted == 0 && runs != Runs::default(), Note::NoRunCounted),
-        ];
-        for note in applicable.iter().filter_map(|(applies, note)| applies.then_some(note)).chain(&scheduled.doubts) {
-            note.add_to(report);
+        if stats.has_worker_calls {
+            Note::WorkerCalls.add_to(report);
         }
-        phases.push(Phase { model: scheduled.model.clone(), phase: scheduled.phase.clone(), runs, ..Phase::default() });
+        if stats.has_calls_outside_runs {
+            Note::CallsOutsideRuns.add_to(report);
+        }
+        if scheduled.rotation.lacks_a_pass() {
+            Note::PassWithoutRun { passes }.add_to(report);
+        }
+        if runs.counted == 0 && runs != Runs::default() {
+            Note::NoRunCounted.add_to(report);
+        }
+        for doubt in &scheduled.doubts {
+            doubt.add_to(report);
+        }
+        phases.push(ModelPhase {
+            model: scheduled.model.clone(),
+            phase: scheduled.phase.clone(),
+            runs,
+            ..ModelPhase::default()
+        });
     }
     if schedule.is_past_the_limit() {
         Note::TooManyPhases.add_to(report);
@@ -96,6 +109,19 @@ fn account_for_runs(session: &Session, merged: &mut ThreadStats, report: &mut Re
         report.configuration.insert("sample".into(), sample.into());
     }
     phases
+}
+
+/// An overflow row has one range for all phases, which describes a phase only if no other has that row.
+fn drop_shared_ranges(phases: &mut [ModelPhase]) {
+    let mut phases_with = HashMap::<RowKey, usize>::new();
+    for row in phases.iter().flat_map(|phase| &phase.rows).filter(|row| !row.shape_range.is_empty()) {
+        *phases_with.entry(row.key()).or_default() += 1;
+    }
+    for row in phases.iter_mut().flat_map(|phase| &mut phase.rows).filter(|row| !row.shape_range.is_empty()) {
+        if phases_with[&row.key()] > 1 {
+            row.shape_range.clear();
+        }
+    }
 }
 
 fn note_overflow(row_sites: &[SiteId], sites: &[Arc<SiteData>], report: &mut Report) {

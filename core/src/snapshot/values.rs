@@ -105,9 +105,9 @@ fn value(stats: &Stats, row: RowPlace, column: &Column, metric: &Metric) -> Valu
         runs: stats.measured_runs[column.index].max(1),
         calls: tally.calls,
         sum: Some(tally.sum),
-        self_sum: metric.is_additive().then_some(tally.own()),
+        self_sum: metric.is_additive().then_some(tally.self_sum()),
         overhead: overhead(tally, metric),
-        run_stddev: spread(stats, column, tally.own(), cell).filter(|_| metric.is_additive()),
+        run_stddev: spread(stats, column, tally.self_sum(), cell).filter(|_| metric.is_additive()),
         min: Some(Number::Int(tally.min)),
         max: Some(Number::Int(tally.max)),
         mean: Some(tally.sum as f64 / tally.calls as f64),
@@ -133,10 +133,10 @@ fn total(stats: &Stats, column: &Column, metric: &Metric) -> Total {
     let total = Total { status, runs: stats.measured_runs[column.index].max(1), ..Total::default() };
     match metric.aggregation {
         Aggregation::Sum => Total {
-            sum: Some(all.own()),
-            unattributed: Some(runs.counted.own()),
+            sum: Some(all.self_sum()),
+            unattributed: Some(runs.counted.self_sum()),
             overhead: overhead(&runs.counted, metric),
-            run_stddev: spread(stats, column, all.own(), runs),
+            run_stddev: spread(stats, column, all.self_sum(), runs),
             median: runs.quantile(0.5).map(Number::Int),
             p99: runs.quantile(0.99).map(Number::Int),
             ..total

@@ -38,8 +38,8 @@ impl Default for Tally {
 }
 
 impl Tally {
-    /// The self value.
-    pub fn own(&self) -> i64 {
+    /// The sum without the nested calls.
+    pub fn self_sum(&self) -> i64 {
         self.sum.wrapping_sub(self.nested)
     }
 

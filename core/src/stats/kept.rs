@@ -21,20 +21,20 @@ impl Kept {
     }
 
     /// Forgets everything, and gives its room back.
-    pub fn release(&mut self, room: &Room) {
+    pub fn release(&mut self, budget: &KeepBudget) {
         let released = std::mem::take(self);
-        room.calls.fetch_add(released.calls.len(), Relaxed);
-        room.runs.fetch_add(released.runs.len(), Relaxed);
+        budget.calls.fetch_add(released.calls.len(), Relaxed);
+        budget.runs.fetch_add(released.runs.len(), Relaxed);
     }
 }
 
 /// How many more calls and runs all threads together may keep.
-pub struct Room {
+pub struct KeepBudget {
     calls: AtomicUsize,
     runs: AtomicUsize,
 }
 
-impl Room {
+impl KeepBudget {
     pub fn new(limit: usize) -> Self {
         Self { calls: limit.into(), runs: limit.into() }
     }
@@ -48,6 +48,6 @@ impl Room {
     }
 }
 
-fn take_one(room: &AtomicUsize) -> bool {
-    room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1)).is_ok()
+fn take_one(budget: &AtomicUsize) -> bool {
+    budget.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
 }

@@ -9,6 +9,6 @@ mod table;
 mod thread;
 
 pub use cell::{Cell, Tally, stddev};
-pub use kept::{Kept, Room};
+pub use kept::{KeepBudget, Kept};
 pub use table::{RowPlace, Stats};
 pub use thread::{PhaseId, ThreadStats};

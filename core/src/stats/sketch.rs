@@ -124,7 +124,9 @@ impl Buckets {
         if bucket >= self.counts.len() {
             self.counts.resize(bucket + 1, 0);
         }
-        self.counts[bucket].checked_add(more).map(|count| self.counts[bucket] = count).is_some()
+        let Some(count) = self.counts[bucket].checked_add(more) else { return false };
+        self.counts[bucket] = count;
+        true
     }
 
     /// Takes back a value that was added.

@@ -93,7 +93,7 @@ impl Stats {
     /// For the fast path: the cell of a site that has a row already, if that can be found with no hashing.
     #[inline(always)]
     pub fn known_cell_mut(&mut self, site: SiteId, column: usize) -> Option<&mut Cell> {
-        self.cells.get_mut(self.places.guess(site)? * self.columns + column)
+        self.cells.get_mut(self.places.place_or_beyond(site)? * self.columns + column)
     }
 
     /// Notes calls of a site in the open run.
@@ -167,9 +167,9 @@ impl Stats {
             let staged = std::mem::take(&mut cell.staged);
             cell.counted.add(&Tally { marks: staged.marks | marks, ..staged });
             if row != RowPlace::RUN {
-                cell.squares = cell.squares.saturating_add(square(staged.own()));
+                cell.squares = cell.squares.saturating_add(square(staged.self_sum()));
             }
-            total = total.wrapping_add(staged.own());
+            total = total.wrapping_add(staged.self_sum());
         }
         let run = self.cell_mut(RowPlace::RUN, column);
         run.squares = run.squares.saturating_add(square(total));

@@ -1,6 +1,6 @@
 //! One thread's statistics, for each model and phase that it has run.
 
-use super::kept::{Kept, Room};
+use super::kept::{KeepBudget, Kept};
 use super::table::Stats;
 use std::collections::BTreeMap;
 
@@ -34,10 +34,10 @@ impl ThreadStats {
     }
 
     /// Forgets the counted runs.
-    pub fn reset(&mut self, room: &Room) {
+    pub fn reset(&mut self, budget: &KeepBudget) {
         for stats in self.phases.values_mut() {
             stats.reset();
         }
-        self.kept.release(room);
+        self.kept.release(budget);
     }
 }

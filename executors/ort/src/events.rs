@@ -40,12 +40,34 @@ struct Frame {
 enum FrameKind {
     /// An event around a run, with the phase that the run would have.
     Inference(PhaseName),
-    /// With the top-level nodes that have ended in it so far.
-    Run { token: RunToken, nodes: usize },
+    /// With the top-level nodes that have ended in it so far; `None` until its first event.
+    Run { token: RunToken, nodes: Option<usize> },
     /// An event inside a run on this thread.
     Call,
     /// An event on what seems to be a worker of a run on another thread. If a run follows, it was an inference.
     WorkerCall(PhaseName),
+}
+
+impl Frame {
+    /// Takes back the call of an event that was taken for a worker's, and gives the phase of an inference.
+    fn settle_as_inference(&self) -> Option<&PhaseName> {
+        match &self.kind {
+            FrameKind::Inference(phase) => Some(phase),
+            FrameKind::WorkerCall(phase) => {
+                // It fails only if the profiler was switched off when the event started.
+                let _ = self.session.profiler().cancel();
+                Some(phase)
+            }
+            FrameKind::Run { .. } | FrameKind::Call => None,
+        }
+    }
+
+    fn count_as_refused(self) {
+        // Inside a run that the user marked, it is that run that fails.
+        if let Some(phase) = self.settle_as_inference().filter(|_| !self.session.profiler().is_inside_run()) {
+            self.session.count_refused(phase);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -65,16 +87,22 @@ fn with_events(work: impl FnOnce(&mut ThreadEvents)) {
 
 /// Accounts for inferences that were refused on this thread and that nothing has followed. Call it between inferences.
 pub fn count_refused_runs() {
-    with_events(ThreadEvents::count_refused_runs);
+    with_events(ThreadEvents::count_all_refused);
 }
 
 impl ThreadEvents {
     /// Nothing else starts between an inference's event and its run, so when something does, it was refused.
-    fn count_refused_runs(&mut self) {
+    fn count_refused_inferences(&mut self) {
         while let Some(frame) = self.frames.pop_if(|frame| matches!(frame.kind, FrameKind::Inference(_))) {
-            if let FrameKind::Inference(phase) = frame.kind {
-                frame.session.count_refused(&phase);
-            }
+            frame.count_as_refused();
+        }
+    }
+
+    /// For a thread that has shown itself to be a caller. What was taken for a worker's call was then a refused inference too.
+    fn count_all_refused(&mut self) {
+        let is_inference = |frame: &mut Frame| matches!(frame.kind, FrameKind::Inference(_) | FrameKind::WorkerCall(_));
+        while let Some(frame) = self.frames.pop_if(is_inference) {
+            frame.count_as_refused();
         }
     }
 
@@ -90,7 +118,7 @@ impl ThreadEvents {
 
     /// Counts a node that has ended, if it lay directly in the event of its run's graph.
     fn count_node(&mut self) {
-        if let [.., Frame { kind: FrameKind::Run { nodes, .. }, .. }, _graph] = &mut self.frames[..] {
+        if let [.., Frame { kind: FrameKind::Run { nodes: Some(nodes), .. }, .. }, _graph] = &mut self.frames[..] {
             *nodes += 1;
         }
     }
@@ -140,35 +168,27 @@ impl Session {
 
     pub fn run_starts(self: &Arc<Self>) {
         with_events(|events| {
-            self.take_back_worker_calls(events);
-            events.is_caller |= events.frames.iter().all(|frame| !matches!(frame.kind, FrameKind::WorkerCall(_)));
+            events.is_caller = true;
+            let own_event = events.frames.pop_if(|frame| Arc::ptr_eq(&frame.session, self));
+            let own_phase = own_event.as_ref().and_then(Frame::settle_as_inference).cloned();
+            events.count_all_refused();
+            match own_phase {
+                Some(phase) => {
+                    events.frames.push(Frame { session: Arc::clone(self), kind: FrameKind::Inference(phase) })
+                }
+                None => events.frames.extend(own_event),
+            }
+            // So that no event of the run allocates.
             events.frames.reserve(8);
             self.open_runs.fetch_add(1, Relaxed);
             let token = self.profiler().open_run(self.model());
-            events.frames.push(Frame { session: Arc::clone(self), kind: FrameKind::Run { token, nodes: 0 } });
+            events.frames.push(Frame { session: Arc::clone(self), kind: FrameKind::Run { token, nodes: None } });
         });
-    }
-
-    /// A run is starting, so the events that were taken for a worker's were inferences: this one, and refused ones before it.
-    fn take_back_worker_calls(self: &Arc<Self>, events: &mut ThreadEvents) {
-        let mut this_inference = None;
-        while let Some(FrameKind::WorkerCall(phase)) = events.innermost_of(self) {
-            match this_inference {
-                None => this_inference = Some(phase.clone()),
-                Some(_) => self.count_refused(phase),
-            }
-            events.frames.pop();
-            // It fails only if the profiler was switched off when the event started.
-            let _ = self.profiler().cancel();
-        }
-        if let Some(phase) = this_inference {
-            events.frames.push(Frame { session: Arc::clone(self), kind: FrameKind::Inference(phase) });
-        }
     }
 
     pub fn run_ends(&self) {
         with_events(|events| {
-            events.count_refused_runs();
+            events.count_refused_inferences();
             if let Some(FrameKind::Run { .. }) = events.innermost_of(self)
                 && let Some(FrameKind::Run { token, nodes }) = events.pop_of(self)
             {
@@ -178,14 +198,11 @@ impl Session {
     }
 
     /// ONNX Runtime does not tell providers that a node failed. But every whole run makes all top-level nodes, so
-    /// one that made fewer than an earlier run was cut short. With none at all, its profiling was off.
-    fn outcome_of(&self, nodes: usize) -> Outcome {
-        let most_nodes = self.most_nodes.fetch_max(nodes, Relaxed);
-        if 0 < nodes && nodes < most_nodes && !self.has_workers.load(Relaxed) {
-            Outcome::Failed
-        } else {
-            Outcome::Completed
-        }
+    /// one that made fewer than an earlier run was cut short.
+    fn outcome_of(&self, nodes: Option<usize>) -> Outcome {
+        let Some(nodes) = nodes else { return Outcome::Unseen };
+        let is_cut_short = nodes < self.most_nodes.fetch_max(nodes, Relaxed) && !self.has_workers.load(Relaxed);
+        if is_cut_short { Outcome::Failed } else { Outcome::Completed }
     }
 
     fn close_run(&self, token: RunToken, outcome: Outcome) {
@@ -197,10 +214,14 @@ impl Session {
         self.attached.has_events.store(true, Relaxed);
         let Some(model) = self.model.get() else { return };
         with_events(|events| {
-            events.count_refused_runs();
+            events.count_refused_inferences();
             let may_be_worker = !events.is_caller && self.open_runs.load(Relaxed) > 0;
             let kind = match events.innermost_of(self) {
-                Some(FrameKind::Run { .. } | FrameKind::Call) => FrameKind::Call,
+                Some(FrameKind::Run { nodes, .. }) => {
+                    nodes.get_or_insert(0);
+                    FrameKind::Call
+                }
+                Some(FrameKind::Call) => FrameKind::Call,
                 Some(FrameKind::WorkerCall(_)) => FrameKind::WorkerCall(current_phase()),
                 _ if may_be_worker => FrameKind::WorkerCall(current_phase()),
                 _ => FrameKind::Inference(current_phase()),
@@ -224,7 +245,7 @@ impl Session {
         with_events(|events| {
             // A custom operator may have run another session, and had its inputs refused.
             if events.innermost_of(self).is_none() {
-                events.count_refused_runs();
+                events.count_refused_inferences();
             }
             stopped = match events.pop_of(self) {
                 Some(FrameKind::Call) if event.is_node() => self.stop_node(event).map(|()| events.count_node()),

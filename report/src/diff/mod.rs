@@ -2,11 +2,11 @@
 
 mod change;
 mod noise;
+mod phases;
 mod show;
 
 pub use change::{Change, Diff, Verdict};
 
-use crate::phases::label;
 use crate::text::plain;
 use crate::view::{GroupBy, View};
 use indexmap::IndexMap;
@@ -64,14 +64,20 @@ pub fn compare(old: &Report, new: &Report, options: &DiffOptions) -> Result<Diff
     if !(options.threshold >= 0.0 && options.threshold.is_finite()) {
         fail!(Config, "the threshold must be a percentage from 0 up, not {}", options.threshold);
     }
-    let (old, new) = (&*options.view.apply(old)?, &*options.view.apply(new)?);
+    let (mut old, mut new) = (options.view.apply(old)?, options.view.apply(new)?);
+    let mix_warning = phases::mix_that_differs(&old, &new);
+    if mix_warning.is_none() && new.phases.len() > 1 {
+        phases::use_spread_within_phases(old.to_mut(), &options.view);
+        phases::use_spread_within_phases(new.to_mut(), &options.view);
+    }
+    let (old, new) = (&*old, &*new);
     let mut diff = Diff {
         changes: Vec::new(),
         warnings: settings_that_differ(old, new),
         metrics: Vec::new(),
         threshold: options.threshold,
     };
-    diff.warnings.extend(mix_that_differs(old, new));
+    diff.warnings.extend(mix_warning);
     let pairs = metric_pairs(old, new, options, &mut diff.warnings)?;
 
     let mut rows = IndexMap::<_, [Option<&Row>; 2]>::new();
@@ -189,21 +195,4 @@ fn settings_that_differ(old: &Report, new: &Report) -> Vec<String> {
         .filter(|key| !matches!(key.as_str(), "runs" | "repeat" | "number" | "merged"))
         .filter_map(differs)
         .collect()
-}
-
-/// The average run is not comparable when the reports' runs are spread differently over their models and phases.
-fn mix_that_differs(old: &Report, new: &Report) -> Option<String> {
-    if old.phases.len() <= 1 && new.phases.len() <= 1 {
-        return None;
-    }
-    let share_of = |report: &Report, name: &str| {
-        let own = report.phases.iter().find(|phase| label(phase) == name).map_or(0, |phase| phase.runs.counted);
-        own as f64 / report.runs.map_or(1, |runs| runs.counted.max(1)) as f64
-    };
-    let name =
-        old.phases.iter().chain(&new.phases).map(label).find(|name| share_of(old, name) != share_of(new, name))?;
-    let [before, now] = [old, new].map(|report| 100.0 * share_of(report, &name));
-    Some(format!(
-        "`{name}` has {before:.1}% of the runs before and {now:.1}% now, which changes every average; compare one phase at a time with `--phase`"
-    ))
 }

@@ -15,11 +15,12 @@ const MOST_ROWS: usize = 25;
 pub fn render(report: &Report, view: &View) -> Body {
     let report = &*fold_growing_shapes(report);
     let lines = Lines { report, lead: primary(report), runs: counted_runs(report).max(1) as f64 };
-    let sorted: Vec<&Row> = match lines.lead {
-        Some(lead) if view.sort.is_none() => {
-            greatest_first(&report.rows, &report.metrics[lead]).into_iter().map(|place| &report.rows[place]).collect()
-        }
-        _ => report.rows.iter().collect(),
+    // A view has sorted the rows already, but a row with a range is new.
+    let sorted_by =
+        view.sort.as_ref().and_then(|name| report.metric(name)).or(lines.lead.map(|lead| &report.metrics[lead]));
+    let sorted: Vec<&Row> = match sorted_by {
+        Some(metric) => greatest_first(&report.rows, metric).into_iter().map(|place| &report.rows[place]).collect(),
+        None => report.rows.iter().collect(),
     };
     let (filtered_out, sorted): (Vec<_>, Vec<_>) = sorted.into_iter().partition(|row| row.name == FILTERED);
     let shows_all = view.all_rows || sorted.len() <= MOST_ROWS + 3;

@@ -4,7 +4,7 @@ use super::cells::{Body, marked};
 use crate::phases::{model_name, phase_name};
 use crate::text::{count, grid, left_out, primary, printable, shorten};
 use crate::view::View;
-use opmeter_core::report::{Metric, Number, Phase, Report, Total};
+use opmeter_core::report::{Metric, ModelPhase, Number, Report, Total};
 use unicode_width::UnicodeWidthStr;
 
 /// Past this many phases, only the greatest get a line.
@@ -13,7 +13,7 @@ const MOST_LINES: usize = 25;
 const NAMES: usize = 2;
 
 /// The phases, from the greatest share of the lead metric to the least.
-pub fn greatest_first(report: &Report) -> Vec<&Phase> {
+pub fn greatest_first(report: &Report) -> Vec<&ModelPhase> {
     let mut phases: Vec<_> = report.phases.iter().collect();
     if let Some(lead) = primary(report) {
         phases.sort_by(|a, b| weight(b, lead).unwrap_or(0.0).total_cmp(&weight(a, lead).unwrap_or(0.0)));
@@ -23,7 +23,7 @@ pub fn greatest_first(report: &Report) -> Vec<&Phase> {
 
 /// A metric over all of a phase's runs that were not warm-up. Passes and sampling leave runs unmeasured, and those
 /// are taken to be like the others.
-pub fn weight(phase: &Phase, metric: usize) -> Option<f64> {
+pub fn weight(phase: &ModelPhase, metric: usize) -> Option<f64> {
     let total = &phase.totals[metric];
     let runs = phase.runs.counted.saturating_add(phase.runs.unsampled).max(1);
     Some(total.sum? as f64 * runs as f64 / total.runs.max(1) as f64)
