@@ -1,16 +1,16 @@
-"""Benchmarks under TVM and ONNX Runtime, and the regression gate's error rates. `scripts/bench` runs them."""
+"""Benchmarks under TVM, and the regression gate's error rates. `scripts/bench` runs them."""
 
 import json
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from timing import SAMPLE, interleave, ratio_of_halves, show
 
 import opmeter
 
@@ -27,22 +27,17 @@ int __tvm_ffi_clocks(void *self, long *arguments, int count, void *result) {
 """
 
 
-def interleave(rounds: int, sides: Sequence[Callable[[], object]]) -> list[list[int]]:
-    """For each round, each side's nanoseconds. The sides take turns at going first."""
-    results = []
-    for first in range(rounds + 5):
-        times = [0] * len(sides)
-        for at in ((first + step) % len(sides) for step in range(len(sides))):
-            began = time.perf_counter_ns()
-            sides[at]()
-            times[at] = time.perf_counter_ns() - began
-        results.append(times)
-    return results[5:]
+def tvm_side(executable: Any, inputs: list[Any], sample: int | None) -> Callable[[], Any]:
+    """A VM of its own, with no profiler unless `sample` is given."""
+    import tvm
 
+    import opmeter.tvm
 
-def show(title: str, ratio: float, detail: str, target: float | None) -> None:
-    verdict = "" if target is None else f"target {target}  {'met' if ratio <= target else 'MISSED'}"
-    print(f"{title:62} {ratio:6.3f}x  {detail:30} {verdict}")
+    vm = tvm.relax.VirtualMachine(executable, tvm.cpu())
+    if sample:
+        opmeter.tvm.attach(vm, metrics="duration", sample=sample)
+    main = vm["main"]
+    return lambda: main(*inputs)
 
 
 def bench_tvm(folder: Path) -> None:
@@ -79,28 +74,22 @@ def bench_tvm(folder: Path) -> None:
         f"{added / calls:.1f} / {floor / calls:.1f} ns",
         3,
     )
+    rounds = interleave(30 * SAMPLE, [tvm_side(executable, [tensor], sample) for sample in (SAMPLE, None) * 2])
+    show(f"{calls} tiny TVM calls with sample = {SAMPLE} / no profiler", ratio_of_halves(rounds, SAMPLE), "", None)
 
 
-def bench_ort(model: str) -> None:
-    import onnxruntime
+def bench_tvm_model(path: str) -> None:
+    import onnx
+    import tvm
+    from tvm import relax
+    from tvm.relax.frontend.onnx import from_onnx
 
-    import opmeter.ort
-
-    feed = dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], np.ones((1, 32), np.int64))
-    profilers = []
-
-    def side(with_ours: bool) -> Callable[[], Any]:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.enable_profiling, options.profile_file_prefix = 1, True, "/dev/null/ort"
-        if with_ours:
-            profilers.append(opmeter.ort.attach(options, metrics="duration"))
-        session = onnxruntime.InferenceSession(model, options)
-        return lambda: session.run(None, feed)
-
-    # Where a session's weights land in memory moves its time by a percent or two, so there are several of each.
-    rounds = interleave(100, [side(with_ours) for with_ours in (True, False, False, True) * 2])
-    ratio = statistics.median(sum(times[0::4] + times[3::4]) / sum(times[1::4] + times[2::4]) for times in rounds)
-    show("MiniLM in ONNX Runtime with duration / its own profiler alone", ratio, "", 1.02)
+    names = ["input_ids", "attention_mask", "token_type_ids"]
+    module = from_onnx(onnx.load(path), shape_dict={name: [1, 16] for name in names})
+    executable = tvm.compile(relax.get_pipeline("zero")(relax.transform.DecomposeOpsForInference()(module)), "llvm")
+    inputs = [tvm.runtime.tensor(np.ones((1, 16), np.int64)) for _ in names]
+    rounds = interleave(30, [tvm_side(executable, inputs, sample) for sample in (1, None)])
+    show("MiniLM in TVM with duration / no profiler", ratio_of_halves(rounds), "", None)
 
 
 def bench_gate(folder: Path, command: str) -> None:
@@ -127,10 +116,9 @@ def bench_gate(folder: Path, command: str) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         match sys.argv[1:]:
-            case ["tvm"]:
+            case ["tvm", model]:
                 bench_tvm(Path(temporary))
-            case ["ort", model]:
-                bench_ort(model)
+                bench_tvm_model(model)
             case ["gate", command]:
                 bench_gate(Path(temporary), command)
             case _:

@@ -29,7 +29,7 @@ python_package() {
   pip install --quiet --force-reinstall --no-deps "$OPMETER_CACHE"/wheels/*.whl
 }
 
-# Prints the path of MiniLM's ONNX file, which is downloaded once (90 MB).
+# Prints the path of MiniLM's ONNX file (90 MB), or with `_quantized` of that one (23 MB). Each is downloaded once.
 minilm() {
-  python -c 'from huggingface_hub import hf_hub_download as get; print(get("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))'
+  python -c "from huggingface_hub import hf_hub_download as get; print(get('Xenova/all-MiniLM-L6-v2', 'onnx/model${1:-}.onnx'))"
 }

@@ -33,6 +33,7 @@ static inline OpmeterMetric opmeter_metric(const char *name, const char *unit, c
     for (int i = 0; i < opmeter_count_; i++) {                                                          \
       const char *const *counter = opmeter_counters_[i];                                                \
       OpmeterMetric metric = opmeter_metric(counter[0], counter[1], counter[2]);                        \
+      metric.flags = OPMETER_METRIC_IGNORES_SITE;                                                       \
       host->declare(host->context, &metric);                                                            \
     }                                                                                                   \
     return OPMETER_OK;                                                                                  \

@@ -2,7 +2,7 @@
 
 use opmeter_sdk::export::silence_panics;
 use opmeter_tvm::Any;
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 
 /// The function `opmeter` of a TVM module.
 #[unsafe(no_mangle)]
@@ -15,7 +15,7 @@ pub unsafe extern "C" fn __tvm_ffi_opmeter(_: *mut c_void, arguments: *const Any
 /// The entry of a plugin execution provider.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn CreateEpFactories(
-    _: *const c_void,
+    registration: *const c_char,
     api: *const c_void,
     _: *const c_void,
     factories: *mut *const c_void,
@@ -24,10 +24,10 @@ pub unsafe extern "C" fn CreateEpFactories(
 ) -> *mut c_void {
     silence_panics();
     // SAFETY: these are ORT's arguments.
-    unsafe { opmeter_ort::create_factories(api, factories, count) }
+    unsafe { opmeter_ort::create_factories(registration, api, factories, count) }
 }
 
-/// The one factory lasts as long as the process.
+/// A factory lasts as long as the process.
 #[unsafe(no_mangle)]
 pub extern "C" fn ReleaseEpFactory(_: *mut c_void) -> *mut c_void {
     std::ptr::null_mut()

@@ -1,4 +1,4 @@
-//! `libopmeter.so`. `opmeter.h` is generated from `host` and `function`; `entries` and `python` are for
+//! `libopmeter.so`. `opmeter.h` is generated from `host` and `function`; the other modules that export functions are for
 //! opmeter's own front ends.
 
 #![allow(clippy::missing_safety_doc, reason = "the header states the rules for pointers once, at its top")]
@@ -8,3 +8,4 @@ mod entries;
 mod function;
 mod host;
 mod python;
+mod python_ort;

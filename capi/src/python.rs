@@ -6,7 +6,7 @@ use facade::{Config, DiffOptions, Error, ErrorKind, Format, FunctionOptions, Rep
 use opmeter_core::executor::HOST_DEVICE;
 use opmeter_core::{Settings, Subject, split_metrics};
 use opmeter_job::{Control, Destinations, Job};
-use opmeter_ort::Attached;
+use opmeter_ort::{Attached, SessionHandle};
 use opmeter_report::tvm::TvmReport;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -71,7 +71,9 @@ enum Request {
     },
     TvmLayout {},
     OrtLayout {},
-    OrtCalibrationModel {},
+    OrtCalibrationModel {
+        nodes: usize,
+    },
     OrtOffer {
         settings: Settings,
     },
@@ -79,8 +81,13 @@ enum Request {
         number: u64,
         control: Control,
     },
-    OrtHasEvents {
+    OrtExpectSession {
         number: u64,
+    },
+    /// After a set-up that failed, the session is only forgotten.
+    OrtTakeSession {
+        is_set_up: bool,
+        replaced_model: Option<String>,
     },
     OrtWithdraw {
         number: u64,
@@ -214,15 +221,22 @@ fn answer(request: Request, callback: Option<Callback>) -> Result<Value> {
         }
         Request::TvmLayout {} => json!(opmeter_tvm::LAYOUT),
         Request::OrtLayout {} => json!(opmeter_ort::LAYOUT),
-        Request::OrtCalibrationModel {} => {
-            json!({"bytes": opmeter_ort::calibration_model(), "nodes": opmeter_ort::CALIBRATION_NODES})
-        }
+        Request::OrtCalibrationModel { nodes } => opmeter_ort::calibration_model(nodes).into(),
         Request::OrtOffer { settings } => Attached::offer(Config::resolved(settings))?.into(),
         Request::OrtControl { number, control } => {
-            opmeter_ort::count_refused_runs();
             control.apply(&required(Attached::offered(number), "profiler")?.profiler)?
         }
-        Request::OrtHasEvents { number } => required(Attached::offered(number), "profiler")?.has_events().into(),
+        Request::OrtExpectSession { number } => {
+            SessionHandle::expect(required(Attached::offered(number), "profiler")?);
+            Value::Null
+        }
+        Request::OrtTakeSession { is_set_up, replaced_model } => match SessionHandle::take().filter(|_| is_set_up) {
+            Some(session) => {
+                let model = session.name(replaced_model).to_string();
+                json!({"model": model, "address": Box::into_raw(Box::new(session)).expose_provenance()})
+            }
+            None => Value::Null,
+        },
         Request::OrtWithdraw { number } => {
             Attached::withdraw(number);
             Value::Null

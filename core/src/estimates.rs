@@ -3,8 +3,8 @@
 //! A metric that was measured in only some runs is exact when those runs did the same mix of work as all runs did.
 //! That can be checked for passes, because every pass counts each row's calls. It cannot be checked for sampling.
 
-use crate::note::Note;
-use crate::report::{ModelPhase, OTHER_ROWS, OTHER_SHAPES, Report, Row, RowKey, Status, Total};
+use crate::note::{LATENCY_TOLERANCE, Note};
+use crate::report::{ModelPhase, OTHER_ROWS, OTHER_SHAPES, Report, Row, RowKey, Status, Total, WALL_CLOCK};
 use indexmap::IndexMap;
 use std::collections::HashSet;
 
@@ -12,29 +12,41 @@ use std::collections::HashSet;
 pub fn mark_estimates(report: &mut Report) {
     let counted: Vec<_> =
         report.metrics.iter().filter(|metric| metric.expression.is_none()).map(|metric| metric.name.clone()).collect();
+    // A driven loop leaves runs out too, but it repeats one input, so those that it counts stand for all.
+    let is_sampled =
+        report.configuration.contains_key("sample") && report.phases.iter().any(|phase| phase.runs.unsampled > 0);
     let mut uneven = Vec::new();
     for metric in counted {
-        mark_sampled(report, &metric);
+        if is_sampled {
+            mark_sampled(report, &metric);
+        }
         if mark_uneven_work(report, &metric) {
             uneven.push(metric);
         }
     }
-    if report.phases.iter().any(|phase| phase.runs.unsampled > 0) {
+    if is_sampled {
         Note::Sampled.add_to(report);
     }
+    note_slowdown(report);
     if !uneven.is_empty() {
         Note::PassesSawDifferentWork { metrics: uneven }.add_to(report);
     }
 }
 
 fn mark_sampled(report: &mut Report, metric: &str) {
-    let mut is_sampled = false;
     for phase in report.phases.iter_mut().filter(|phase| phase.runs.unsampled > 0) {
         mark(&mut phase.rows, &mut phase.totals, metric, |_| true);
-        is_sampled = true;
     }
-    if is_sampled {
-        mark(&mut report.rows, &mut report.totals, metric, |_| true);
+    mark(&mut report.rows, &mut report.totals, metric, |_| true);
+}
+
+/// Gives the report a note if, and only if, the profiled runs of one of its phases are far from the unprofiled ones.
+fn note_slowdown(report: &mut Report) {
+    let text = Note::ProfiledLatencyDiffers.to_string();
+    report.notes.retain(|note| *note != text);
+    let mut slowdowns = report.phases.iter().filter_map(|phase| phase.totals.get(WALL_CLOCK)?.slowdown());
+    if slowdowns.any(|slowdown| (slowdown - 1.0).abs() > LATENCY_TOLERANCE) {
+        report.notes.push(text);
     }
 }
 

@@ -5,6 +5,7 @@
 //! A call goes from `profiler` to `recorder`, whose hooks write a log; `fold` turns the log into `stats`; and
 //! `snapshot` turns those into a [`Report`]. `docs/architecture.md` follows that path in full.
 
+mod adapter;
 mod catalog;
 mod config;
 mod derived;
@@ -48,7 +49,8 @@ pub use profiler::{Profiler, Run};
 pub use quantiles::{median, nearest_rank};
 pub use recorder::RunToken;
 pub use report::Report;
-pub use schedule::Outcome;
+pub use schedule::{Employer, Outcome, PlannedRun};
 pub use session::Overhead;
 pub use site::{Attribute, ShapeRange, Shapes, Site, SiteInfo, TensorType, TensorUse};
+pub use stats::{CallTensors, TensorList};
 pub use text::{SizeLimit, read_text};

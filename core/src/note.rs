@@ -5,6 +5,9 @@ use crate::report::{OTHER_ROWS, OTHER_SHAPES, Report};
 use opmeter_sdk::host::Gap;
 use std::fmt;
 
+/// How far the profiled latency may be from the unprofiled one, as a share of that, with no note.
+pub const LATENCY_TOLERANCE: f64 = 0.1;
+
 /// What a reader should know about the figures: a cause, and where there is one, a remedy.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Note {
@@ -61,6 +64,7 @@ pub enum Note {
 
     // About runs.
     Sampled,
+    ProfiledLatencyDiffers,
     PassesSawDifferentWork {
         metrics: Vec<String>,
     },
@@ -147,6 +151,10 @@ impl Note {
                 "`{metric}` is an estimate: a thread that had been idle began to work, and that run has its share as unattributed"
             ),
             Self::Sampled => "sampling left some runs out, so values are estimates from those that were counted".into(),
+            Self::ProfiledLatencyDiffers => format!(
+                "the profiled and the unprofiled latency differ by over {}%",
+                100.0 * LATENCY_TOLERANCE
+            ),
             Self::PassesSawDifferentWork { metrics } => format!(
                 "some values of {} are estimates: the runs that measured them did not do the same mix of work as all runs",
                 metrics.iter().map(|metric| format!("`{metric}`")).collect::<Vec<_>>().join(", ")
@@ -165,7 +173,7 @@ impl Note {
                 "the profiler was switched off during a run, which may lack calls, so values are estimates".into()
             }
             Self::WorkerCalls => {
-                "some calls were made on a thread with no open run, and joined another thread's run; they are added to its total, which can then be more than the time that passed".into()
+                "some calls were made on a thread with no open run, and joined another thread's run; its total is still the time that passed, so rows that overlap can add up to more".into()
             }
             Self::WorkerCallsAmbiguous => {
                 "values are estimates: a thread with no open run made calls while several runs were open, and they joined the latest".into()
@@ -205,6 +213,9 @@ impl Note {
             Self::PassesSawDifferentWork { .. } => Some(
                 "look at one phase, give each kind of run a phase of its own, or choose metrics that fit into one pass",
             ),
+            Self::ProfiledLatencyDiffers => {
+                Some("quote and compare the unprofiled one, since the hooks weigh most on models with many short calls")
+            }
             Self::NoRunCounted => {
                 Some("make more runs, or lower `warmup` or `sample`, unless its runs failed or went unseen")
             }

@@ -24,6 +24,8 @@ pub struct Member {
     collector: usize,
     /// Where its slots start in an event of the log.
     pub offset: usize,
+    /// Whether it may read a call's site when it stops, so that the site must be known by then.
+    pub reads_site: bool,
     pub is_retired: AtomicBool,
 }
 
@@ -110,6 +112,11 @@ impl Plan {
         self.passes.iter().fold(0, |needs, pass| needs | pass.needs)
     }
 
+    /// Whether a run's own window in this column holds the work of other threads too, as elapsed time does.
+    pub fn spans_threads(&self, column: &Column) -> bool {
+        column.is_nested && (column.is_shared || self.clock.is_some_and(|clock| clock.index == column.index))
+    }
+
     pub fn name_of(&self, column: &Column) -> String {
         self.metrics[column.metric].name.clone()
     }
@@ -123,8 +130,10 @@ impl Plan {
             if its_metrics.iter().any(|metric| metric.counted().is_some()) {
                 let offset = self.width;
                 self.width += instance.metrics.len();
+                let reads_site = instance.plugin.cost != OPMETER_COST_CLOCK
+                    && !instance.metrics.iter().all(|metric| metric.is(OPMETER_METRIC_IGNORES_SITE));
                 let (instance, is_retired) = (Arc::new(instance), AtomicBool::new(false));
-                self.members.push(Member { instance, collector, offset, is_retired });
+                self.members.push(Member { instance, collector, offset, reads_site, is_retired });
             } else if its_metrics.is_empty() && matches!(loaded[collector].origin, Origin::Plugin(_)) {
                 self.notes.push(Note::PluginUnused { plugin: loaded[collector].title() });
             }

@@ -5,22 +5,20 @@ use crate::error::Result;
 use crate::executor::Executor;
 use crate::lock::lock;
 use crate::note::Note;
-use crate::phase::PhaseName;
 use crate::recorder::{Recorder, RunToken};
 use crate::report::Report;
-use crate::schedule::{Goal, Outcome};
-use crate::session::{Overhead, Session};
-use crate::site::{Shapes, Site, SiteData, SiteId, SiteInfo};
+use crate::schedule::{Employer, Goal, Outcome, Unprofiled};
+use crate::session::Session;
+use crate::site::{Shapes, Site, SiteInfo};
 use crate::{snapshot, threads};
-use indexmap::IndexMap;
 use opmeter_sdk::{Need, Tensor};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// What a driven loop makes unless the config says otherwise.
-const DEFAULT_GOAL: Goal = Goal { warmup: 2, runs: 10 };
+const DEFAULT_GOAL: Goal = Goal { warmup: 2, runs: 10, unprofiled: Unprofiled::None };
 /// A simulator is slow, and gives the same counts each time.
-const SIMULATED_GOAL: Goal = Goal { warmup: 1, runs: 1 };
+const SIMULATED_GOAL: Goal = Goal { warmup: 1, runs: 1, unprofiled: Unprofiled::None };
 
 /// Measures nested calls, on any number of threads.
 ///
@@ -28,8 +26,8 @@ const SIMULATED_GOAL: Goal = Goal { warmup: 1, runs: 1 };
 /// thread, and takes locks to do so. In a forked child, the profiler does nothing.
 pub struct Profiler {
     /// A copy of the session's, so that a hook need not follow the pointer.
-    session_id: u64,
-    is_enabled: AtomicBool,
+    pub(crate) session_id: u64,
+    pub(crate) is_enabled: AtomicBool,
     pub(crate) session: Arc<Session>,
 }
 
@@ -73,7 +71,7 @@ impl Profiler {
     }
 
     #[inline(always)]
-    fn hook(&self, work: impl FnOnce(&mut Recorder) -> Result<()>) -> Result<()> {
+    pub(crate) fn hook(&self, work: impl FnOnce(&mut Recorder) -> Result<()>) -> Result<()> {
         if self.is_enabled() { self.with_recorder(work).unwrap_or(Ok(())) } else { Ok(()) }
     }
 
@@ -138,9 +136,7 @@ impl Profiler {
 
     /// Starts a call that is named only by [`Profiler::stop_as`].
     pub fn start_unnamed(&self) {
-        if self.is_enabled() {
-            self.with_recorder(|recorder| recorder.start_unnamed(None));
-        }
+        self.start_unnamed_for(Employer::Unknown);
     }
 
     /// Stops this thread's innermost open call. It is an error if there is none.
@@ -161,7 +157,7 @@ impl Profiler {
     /// Stops this thread's innermost open call, and gives it its site. `site` is called after the clock has
     /// stopped, and not at all in a run that is left out.
     pub fn stop_as(&self, site: impl FnOnce() -> Site) -> Result<()> {
-        self.hook(|recorder| recorder.stop_as(site))
+        self.hook(|recorder| recorder.stop_as(|| (site(), None)))
     }
 
     /// Gives up this thread's innermost open call. What it cost stays part of its parent.
@@ -201,11 +197,18 @@ impl Profiler {
         if self.is_inside_run() {
             return run_once();
         }
-        self.drive();
+        self.with_recorder(|recorder| recorder.drive(self.goal()));
         while self.runs_left() > 0 {
             run_once()?;
         }
         Ok(())
+    }
+
+    /// The config's warm-up and runs, and no others.
+    pub(crate) fn goal(&self) -> Goal {
+        let default = if self.session.plan.is_simulated { SIMULATED_GOAL } else { DEFAULT_GOAL };
+        let Settings { warmup, runs, .. } = self.settings();
+        Goal { warmup: warmup.unwrap_or(default.warmup), runs: runs.unwrap_or(default.runs), ..default }
     }
 
     /// Adds an entry to the report's configuration, such as the executor's name.
@@ -235,122 +238,6 @@ impl Profiler {
         if !self.is_forked() {
             self.session.reset();
         }
-    }
-}
-
-/// The rest of the contract with opmeter's own adapters and front ends. It is not a public interface.
-#[doc(hidden)]
-impl Profiler {
-    /// Makes a profiler that adapts to what an executor can do.
-    pub fn for_executor(config: Config, executor: Executor) -> Result<Self> {
-        let session = Arc::new(Session::new(config.resolve()?, executor)?);
-        Ok(Self { session_id: session.id, is_enabled: AtomicBool::new(true), session })
-    }
-
-    /// Interns a site whose shapes come from the tensors of each call.
-    pub fn intern(&self, info: &SiteInfo) -> Site {
-        self.intern_with_shapes(info, Shapes::of(Vec::new()))
-    }
-
-    /// Interns a site with its shapes, for an executor that shows no tensors.
-    pub fn intern_with_shapes(&self, info: &SiteInfo, shapes: Shapes) -> Site {
-        if self.is_forked() {
-            let site = Arc::new(SiteData::new(SiteId::RUN, 0, Arc::new(info.clone()), shapes));
-            // C hosts hold a bare pointer, and a forked child has no table to keep the site alive.
-            std::mem::forget(Arc::clone(&site));
-            return Site(site);
-        }
-        Site(self.session.intern(info, shapes))
-    }
-
-    /// Begins a run of `model` in this thread's phase, for an adapter whose runs are not Rust scopes.
-    pub fn open_run(&self, model: &str) -> RunToken {
-        self.with_recorder(|recorder| recorder.open_run(model, self.is_enabled())).unwrap_or(RunToken::INERT)
-    }
-
-    /// Ends a run from `open_run`. Calls and runs that are still open inside it are cancelled.
-    pub fn close_run(&self, token: RunToken, outcome: Outcome) {
-        self.with_recorder(|recorder| recorder.close_run(token, outcome));
-    }
-
-    /// Ends the run that this thread began last, for callers in other languages, which hold no token.
-    pub fn end_run(&self, outcome: Outcome) -> Result<()> {
-        let ended = self.with_recorder(|recorder| recorder.close_innermost_run(outcome)).unwrap_or(Ok(()));
-        if self.is_enabled() { ended } else { Ok(()) }
-    }
-
-    /// Whether this thread has a run or a call open, so that a run begun now would be part of that.
-    pub fn is_inside_run(&self) -> bool {
-        self.with_recorder(|recorder| recorder.is_busy()).unwrap_or(false)
-    }
-
-    /// Accounts for a run that the executor refused before it began, as for a wrong input.
-    pub fn count_refused_run(&self, model: &str, phase: &PhaseName) {
-        if !self.is_forked() {
-            let mut schedule = lock(&self.session.schedule);
-            let phase = schedule.phase_id(model, phase.as_str());
-            schedule.phase_mut(phase).rotation.runs.failed += 1;
-        }
-    }
-
-    /// As `start_unnamed`, for a worker thread that knows which model's run it works for.
-    pub fn start_unnamed_for(&self, model: &str) {
-        if self.is_enabled() {
-            self.with_recorder(|recorder| recorder.start_unnamed(Some(model)));
-        }
-    }
-
-    /// Cancels the calls that an operator's failure left open on this thread outside any run.
-    pub fn cancel_calls_outside_run(&self) {
-        self.with_recorder(Recorder::cancel_calls_outside_run);
-    }
-
-    /// Whether collectors would be read for a call now. If not, an adapter should skip dear work such as a fence.
-    pub fn is_measuring(&self) -> bool {
-        self.is_enabled() && self.with_recorder(|recorder| !recorder.is_skipping()).unwrap_or(false)
-    }
-
-    /// Asks for the config's warm-up and runs, of the model and phase that this thread runs next.
-    /// `runs_left` then counts them down.
-    pub fn drive(&self) {
-        let default = if self.session.plan.is_simulated { SIMULATED_GOAL } else { DEFAULT_GOAL };
-        let settings = self.settings();
-        let goal =
-            Goal { warmup: settings.warmup.unwrap_or(default.warmup), runs: settings.runs.unwrap_or(default.runs) };
-        self.with_recorder(|recorder| recorder.drive(goal));
-    }
-
-    /// The runs that this thread has yet to make after `drive`.
-    pub fn runs_left(&self) -> u64 {
-        if self.is_enabled() { self.with_recorder(|recorder| recorder.runs_left()).unwrap_or(0) } else { 0 }
-    }
-
-    /// Gives, for each metric, what an empty call costs under an executor that declared `HookCost::AlsoItsOwn`.
-    pub fn calibrated(&self, overheads: IndexMap<String, Overhead>) {
-        if !self.is_forked() {
-            *lock(&self.session.overhead_with_executor) = Some(overheads);
-        }
-    }
-
-    /// Why the collector with this name was retired, if it was.
-    pub fn failure_of(&self, name: &str) -> Option<String> {
-        if self.is_forked() {
-            return None;
-        }
-        lock(&self.session.notes).iter().find_map(|note| match note {
-            Note::CollectorRetired { collector, cause } if collector == name => Some(cause.clone()),
-            _ => None,
-        })
-    }
-
-    /// Whether this process is a fork of the one that made the profiler.
-    pub fn is_forked(&self) -> bool {
-        self.session.is_forked()
-    }
-
-    /// What the user chose, from every source.
-    pub fn settings(&self) -> &Settings {
-        &self.session.settings
     }
 }
 

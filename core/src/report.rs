@@ -13,6 +13,9 @@ pub const OTHER_SHAPES: &str = "(other shapes)";
 /// The name of the row that takes the calls past the limit on names.
 #[doc(hidden)]
 pub const OTHER_ROWS: &str = "(other rows)";
+/// What stands between the values of a configuration entry that has several.
+#[doc(hidden)]
+pub const ALTERNATIVES: &str = " | ";
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -75,7 +78,7 @@ pub struct Runs {
     pub counted: u64,
     /// Left out as warm-up, or made again because a collector had not yet settled.
     pub warmup: u64,
-    /// Left out by sampling.
+    /// Made with the hooks off: left out by sampling, or timed unprofiled in a loop that opmeter drove.
     pub unsampled: u64,
     /// Ended by an error, or cancelled.
     pub failed: u64,
@@ -235,6 +238,11 @@ pub enum Number {
 }
 
 impl Number {
+    #[doc(hidden)]
+    pub fn whole_if_possible(number: f64) -> Self {
+        if number as i64 as f64 == number { Self::Int(number as i64) } else { Self::Float(number) }
+    }
+
     /// The nearest float.
     pub fn to_f64(self) -> f64 {
         match self {
@@ -263,6 +271,12 @@ pub struct Row {
     /// For a row of `(other shapes)` that differ only in size: bounds that hold them all, as `float32[1, 17..512]`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub shape_range: String,
+    /// What its calls produced, where the executor says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outputs: Option<Tensors>,
+    /// The model's constants that its calls used, where the executor says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weights: Option<Tensors>,
     /// Its path in the model's structure, outermost first, where the executor gives one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub layer: Vec<String>,
@@ -273,6 +287,20 @@ pub struct Row {
     pub labels: IndexMap<String, String>,
     /// For each metric, its value.
     pub values: IndexMap<String, Value>,
+}
+
+/// Some of the tensors of a row's calls.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Tensors {
+    /// Their types and shapes, with a range for a size that differs between calls. Empty when there are none, when
+    /// they are not known, or when the calls differ in more than size.
+    #[serde(default)]
+    pub shapes: String,
+    /// Their size in the mean call, where it is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<Number>,
 }
 
 /// What makes two rows the same row.
@@ -400,7 +428,7 @@ pub struct Total {
     /// The rows' self values plus `unattributed`, exactly.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sum: Option<i64>,
-    /// What was in a run but in no call.
+    /// What was in a run but in no call. It is negative when calls on several threads overlapped by more than that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unattributed: Option<i64>,
     /// How much of `unattributed` the profiler itself is reckoned to have caused.
@@ -418,6 +446,33 @@ pub struct Total {
     /// The value of a metric that is not additive.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<f64>,
+    /// For `duration`: the runs that were timed with the hooks off. They are in no other field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unprofiled: Option<Latency>,
+}
+
+/// How long some whole runs took, in nanoseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Latency {
+    /// How many there were.
+    pub runs: u64,
+    /// All together.
+    pub sum: i64,
+    /// The median run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub median: Option<Number>,
+    /// The run that 99% do not exceed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub p99: Option<Number>,
+}
+
+impl Latency {
+    /// The mean run.
+    pub fn mean(&self) -> f64 {
+        self.sum as f64 / self.runs.max(1) as f64
+    }
 }
 
 impl Total {
@@ -425,6 +480,17 @@ impl Total {
     pub fn figure(&self, metric: &Metric) -> Option<f64> {
         let per_run = self.sum.map(|sum| sum as f64 / self.runs.max(1) as f64);
         per_run.or(self.value).map(|steps| steps * metric.step())
+    }
+
+    /// How many times as long a profiled run took as an unprofiled one: by their medians, or else by their means.
+    #[doc(hidden)]
+    pub fn slowdown(&self) -> Option<f64> {
+        let unprofiled = self.unprofiled?;
+        let ratio = match (self.median, unprofiled.median) {
+            (Some(profiled), Some(unprofiled)) => profiled.to_f64() / unprofiled.to_f64(),
+            _ => self.sum? as f64 / self.runs as f64 / unprofiled.mean(),
+        };
+        Some(ratio).filter(|ratio| ratio.is_finite())
     }
 
     #[doc(hidden)]

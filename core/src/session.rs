@@ -7,7 +7,7 @@ use crate::fork;
 use crate::lock::lock;
 use crate::note::Note;
 use crate::plan::Plan;
-use crate::schedule::{Rules, Schedule};
+use crate::schedule::{Outcome, PlannedRun, Rules, Schedule};
 use crate::site::{Shapes, SiteData, SiteInfo, Sites};
 use crate::stats::{KeepBudget, ThreadStats};
 use indexmap::{IndexMap, IndexSet};
@@ -109,6 +109,12 @@ impl Session {
             }
         }
         lock(&self.sites).intern(info, shapes)
+    }
+
+    /// Accounts for a run that had its turn and never began.
+    pub fn drop_planned_run(&self, planned: PlannedRun, outcome: Outcome) {
+        let outcome = if outcome == Outcome::Failed { outcome } else { Outcome::Unseen };
+        lock(&self.schedule).phase_mut(planned.phase).rotation.end(planned.turn, outcome);
     }
 
     pub fn note(&self, note: Note) {

@@ -1,6 +1,6 @@
 //! The middle stage of a job, for front ends that are not in Rust: what they can tell a profiler, under any executor.
 
-use opmeter_core::{Outcome, Overhead, Profiler, Result, fail, set_phase};
+use opmeter_core::{Outcome, Overhead, Profiler, Result, current_phase, fail, set_phase};
 use opmeter_report::{Format, ReportExt, View};
 use serde::Deserialize;
 use serde_json::Value;
@@ -30,6 +30,15 @@ pub enum Control {
     SetPhase(String),
     /// Adds entries to the report's configuration.
     Describe(BTreeMap<String, Value>),
+    /// Adds a note to the report.
+    Note(String),
+    /// Accounts for a run of a model that the executor's hook could not be put into.
+    MissedRun {
+        /// Its name in the report.
+        model: String,
+        /// Otherwise it is unseen.
+        has_failed: bool,
+    },
     /// Gives the profiler what an empty call costs under its executor, for each metric.
     Calibrated(BTreeMap<String, Overhead>),
     /// Fails if a collector could not write the files that it was asked for.
@@ -54,6 +63,11 @@ impl Control {
                 for (key, value) in entries {
                     profiler.describe(&key, value);
                 }
+            }
+            Self::Note(text) => profiler.note(text),
+            Self::MissedRun { model, has_failed } => {
+                let outcome = if has_failed { Outcome::Failed } else { Outcome::Unseen };
+                profiler.count_run_without_hook(&model, &current_phase(), outcome);
             }
             Self::Calibrated(overheads) => profiler.calibrated(overheads.into_iter().collect()),
             Self::CheckFiles => check_files_were_written(profiler)?,

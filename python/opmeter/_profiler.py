@@ -11,6 +11,13 @@ from opmeter._config import Job, Settings
 from opmeter._report import Report, delivered
 
 
+class Script:
+    """What `python -m opmeter` tells the executors' modules, which its script may import at any time."""
+
+    profile_ort_session: Callable[[Any], Any] | None = None
+    """Makes the profiler of a session whose `SessionOptions` have none attached."""
+
+
 class Base(ABC):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

@@ -170,6 +170,9 @@ class Report:
                 title, value = titles[metric["name"]], row["values"][metric["name"]]
                 line[title] = _figure(value, metric)
                 line.update({f"{title}.{key}": number for key, number in value.items()})
+            for kind in ("outputs", "weights"):
+                for key, content in row.get(kind, {}).items():
+                    line.setdefault(f"{kind}.{key}", content)
             lines.append(line)
         return pandas.DataFrame(lines, columns=None if lines else list(_ROW_COLUMNS))
 

@@ -1,6 +1,7 @@
 """Running an unchanged script with a profiler on each executor that it makes."""
 
 import functools
+import importlib
 import os
 import runpy
 import shutil
@@ -12,7 +13,7 @@ import wrapt
 
 from opmeter._bridge import Error
 from opmeter._config import Job, Settings
-from opmeter._profiler import Base
+from opmeter._profiler import Base, Script
 from opmeter._report import Report, View, deliver
 
 
@@ -32,23 +33,15 @@ def _patch_tvm(settings: Settings, profilers: list[Base], module: Any) -> None:
 
 
 def _patch_ort(settings: Settings, profilers: list[Base], module: Any) -> None:
-    initialise = module.InferenceSession.__init__
+    def profile_session(options: Any) -> Base:
+        from opmeter.ort import Profiler
 
-    @functools.wraps(initialise)
-    def initialise_with_hook(
-        session: Any, path_or_bytes: Any, sess_options: Any = None, *args: Any, **kwargs: Any
-    ) -> None:
-        from opmeter.ort._session import ATTACHED, Profiler
+        profilers.append(profiler := Profiler(options, settings))
+        return profiler
 
-        if sess_options in ATTACHED:
-            initialise(session, path_or_bytes, sess_options, *args, **kwargs)
-            return
-        profiler = Profiler(sess_options or module.SessionOptions(), settings)
-        with profiler._borrowing_options():
-            profiler._open(session, path_or_bytes, *args, **kwargs)
-        profilers.append(profiler)
-
-    module.InferenceSession.__init__ = initialise_with_hook
+    Script.profile_ort_session = profile_session
+    # Importing it wraps ONNX Runtime's sessions. It may be half imported now, if that is what imported ONNX Runtime.
+    importlib.import_module("opmeter.ort")
 
 
 def _deliver(profilers: list[Base], job: Job, view: View) -> bool:

@@ -1,8 +1,10 @@
 //! Adding rows together: rows of the same runs into groups, and rows of different runs into one table.
 
 use indexmap::IndexMap;
-use opmeter_core::report::{Aggregation, Metric, ModelPhase, Number, Report, Row, RowKey, Status, Total, Value};
-use opmeter_core::{Error, ErrorKind, Result, median};
+use opmeter_core::report::{
+    Aggregation, Latency, Metric, ModelPhase, Number, Report, Row, RowKey, Status, Tensors, Total, Value,
+};
+use opmeter_core::{Error, ErrorKind, Result, ShapeRange, median};
 
 fn sum(parts: impl IntoIterator<Item = Option<i64>>) -> Result<Option<i64>> {
     let exact = parts.into_iter().map(|part| part.map(i128::from)).sum::<Option<i128>>();
@@ -60,11 +62,30 @@ fn common(rows: &[&Row]) -> Row {
     row.device = agreed(rows, |row| &row.device);
     row.shapes = agreed(rows, |row| &row.shapes);
     row.shape_range = agreed(rows, |row| &row.shape_range);
+    row.outputs = common_tensors(rows, |row| row.outputs.as_ref());
+    row.weights = common_tensors(rows, |row| row.weights.as_ref());
     row.layer = agreed(rows, |row| &row.layer);
     row.labels = rows[0].labels.clone();
     row.labels.retain(|key, text| rows.iter().all(|row| row.labels.get(key) == Some(text)));
     row.calls = count(rows.iter().map(|row| row.calls));
     row
+}
+
+/// The shapes that hold those of all the rows, and the size in their mean call. `None` unless every row has them.
+fn common_tensors(rows: &[&Row], of: fn(&Row) -> Option<&Tensors>) -> Option<Tensors> {
+    let mut common = of(rows[0])?.clone();
+    let (mut bytes, mut calls) = (Some(0.0), 0.0);
+    for row in rows {
+        let own = of(row)?;
+        if own.shapes != common.shapes {
+            let ranges = ShapeRange::parse(&common.shapes).zip(ShapeRange::parse(&own.shapes));
+            common.shapes = ranges.and_then(|(a, b)| a.joined(&b)).map(|range| range.to_string()).unwrap_or_default();
+        }
+        bytes = bytes.zip(own.bytes).map(|(sum, own)| sum + own.to_f64() * row.calls as f64);
+        calls += row.calls as f64;
+    }
+    common.bytes = bytes.map(|sum| sum / calls).filter(|mean| mean.is_finite()).map(Number::whole_if_possible);
+    Some(common)
 }
 
 /// One row for `rows` of the same runs.
@@ -159,7 +180,9 @@ pub fn join(parts: &[Part<'_>], metrics: &[Metric]) -> Result<Joined> {
     let mut totals = IndexMap::new();
     for metric in metrics {
         let values: Vec<_> = rows.values().map(|row| &row.values[&metric.name]).collect();
-        totals.insert(metric.name.clone(), join_total(parts, &values, metric)?);
+        let mut total = join_total(parts, &values, metric)?;
+        total.unprofiled = join_unprofiled(parts, metric)?;
+        totals.insert(metric.name.clone(), total);
     }
     Ok(Joined { rows, totals })
 }
@@ -248,4 +271,16 @@ fn join_total(parts: &[Part<'_>], values: &[&Value], metric: &Metric) -> Result<
     total.status = totals.iter().map(|part| part.status).max().unwrap_or(Status::Missing);
     total.runs = count(totals.iter().map(|part| part.runs));
     Ok(total)
+}
+
+/// Quantiles cannot be added, so they hold only as long as one part alone has such runs.
+fn join_unprofiled(parts: &[Part<'_>], metric: &Metric) -> Result<Option<Latency>> {
+    let latencies: Vec<_> = parts.iter().filter_map(|part| part.totals.get(&metric.name)?.unprofiled).collect();
+    if latencies.len() <= 1 {
+        return Ok(latencies.first().copied());
+    }
+    let mut joined = Latency::default();
+    joined.runs = count(latencies.iter().map(|latency| latency.runs));
+    joined.sum = sum(latencies.iter().map(|latency| Some(latency.sum)))?.unwrap_or(0);
+    Ok(Some(joined))
 }

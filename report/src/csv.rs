@@ -1,6 +1,6 @@
 //! CSV at full precision: one line for each row, then what is unattributed, then the total.
 
-use opmeter_core::report::{Metric, Number, Report, Total, Value};
+use opmeter_core::report::{Metric, Number, Report, Row, Total, Value, WALL_CLOCK};
 use opmeter_core::{Error, ErrorKind, Result};
 
 /// Text that a spreadsheet will not take for a formula.
@@ -52,6 +52,43 @@ fn as_value(total: &Total, is_whole: bool) -> Value {
     value
 }
 
+/// The columns after the metrics, in a report whose executor describes outputs and weights.
+const TENSOR_COLUMNS: [&str; 4] = ["output shapes", "output bytes", "weight shapes", "weight bytes"];
+
+fn tensor_cells(row: &Row) -> Vec<String> {
+    let mut cells = Vec::new();
+    for tensors in [&row.outputs, &row.weights] {
+        let tensors = tensors.clone().unwrap_or_default();
+        cells.push(inert(&tensors.shapes));
+        cells.push(tensors.bytes.map(|bytes| bytes.to_f64().to_string()).unwrap_or_default());
+    }
+    cells
+}
+
+/// The columns at the very end, in a report that has runs with the hooks off. Only the total fills them.
+const UNPROFILED_COLUMNS: [&str; 4] =
+    ["unprofiled runs", "unprofiled mean (ns)", "unprofiled median", "unprofiled p99"];
+
+fn add_last_columns(report: &Report, lines: &mut [Vec<String>]) {
+    if report.rows.iter().any(|row| row.outputs.is_some() || row.weights.is_some()) {
+        lines[0].extend(TENSOR_COLUMNS.map(String::from));
+        for (place, line) in lines[1..].iter_mut().enumerate() {
+            line.extend(tensor_cells(report.rows.get(place).unwrap_or(&Row::default())));
+        }
+    }
+    if let Some(latency) = report.totals.get(WALL_CLOCK).and_then(|total| total.unprofiled)
+        && let [header, others @ .., total] = lines
+    {
+        header.extend(UNPROFILED_COLUMNS.map(String::from));
+        for line in others {
+            line.resize(header.len(), String::new());
+        }
+        let [median, p99] = [latency.median, latency.p99].map(|number| number.map(Number::to_f64));
+        let figures = [Some(latency.runs as f64), Some(latency.mean()), median, p99];
+        total.extend(figures.map(|figure| figure.map(|figure| figure.to_string()).unwrap_or_default()));
+    }
+}
+
 pub fn write(report: &Report) -> Result<String> {
     let mut lines = vec![["name", "op", "device", "shapes", "calls"].map(String::from).to_vec()];
     for metric in &report.metrics {
@@ -74,6 +111,7 @@ pub fn write(report: &Report) -> Result<String> {
     for (name, is_whole) in [("(unattributed)", false), ("(total)", true)] {
         add([name, "", "", "", ""], &mut report.totals.values().map(|total| as_value(total, is_whole)));
     }
+    add_last_columns(report, &mut lines);
     let mut bytes = Vec::new();
     let mut writer = csv::Writer::from_writer(&mut bytes);
     lines

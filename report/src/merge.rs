@@ -3,8 +3,9 @@
 use crate::combine::{Part, count, join};
 use crate::phases::{phases_or_whole, total_runs};
 use indexmap::{IndexMap, IndexSet};
-use opmeter_core::report::{Metric, ModelPhase, Report, Row, RowKey};
+use opmeter_core::report::{ALTERNATIVES, Metric, ModelPhase, Report, Row, RowKey};
 use opmeter_core::{Result, derive, fail, mark_estimates};
+use std::collections::{BTreeSet, HashSet};
 
 /// A report, with what errors call it.
 pub struct NamedReport<'a> {
@@ -41,6 +42,7 @@ pub fn merge(named: &[NamedReport<'_>]) -> Result<Report> {
     merged.dropped_calls = count(reports.iter().map(|report| report.dropped_calls));
     let notes: IndexSet<_> = reports.iter().flat_map(|report| report.notes.clone()).collect();
     merged.notes = notes.into_iter().collect();
+    note_namesakes(&reports, &mut merged);
     merged.configuration = merge_configuration(&reports);
     mark_estimates(&mut merged);
     derive(&mut merged);
@@ -49,12 +51,19 @@ pub fn merge(named: &[NamedReport<'_>]) -> Result<Report> {
 
 fn check_fit(first: &NamedReport<'_>, other: &NamedReport<'_>) -> Result<()> {
     let refuse = |why: String| fail!(Report, "cannot merge {} and {}: {why}", first.name, other.name);
-    for key in ["executor", "model", "isolated", "overhead", "flush_cache"] {
+    for key in ["executor", "isolated", "overhead", "flush_cache"] {
         let [a, b] = [first, other]
             .map(|named| named.report.configuration.get(key).map_or("not set".into(), crate::text::plain));
         if a != b {
             return refuse(format!("`{key}` is {a} in one and {b} in the other"));
         }
+    }
+    let [a, b] = [first, other].map(|named| models_of(named.report));
+    // TVM's models are the functions of one executable, and each process may call other ones.
+    let names_functions = first.report.configuration.get("executor").is_some_and(|executor| executor == "tvm");
+    if !a.is_empty() && !b.is_empty() && a.is_disjoint(&b) && !names_functions {
+        let [a, b] = [a, b].map(|models| Vec::from_iter(models).join(ALTERNATIVES));
+        return refuse(format!("`model` is {a} in one and {b} in the other"));
     }
     for (one, another) in [(first, other), (other, first)] {
         for metric in &one.report.metrics {
@@ -70,6 +79,31 @@ fn check_fit(first: &NamedReport<'_>, other: &NamedReport<'_>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The models that a report's configuration names.
+fn models_of(report: &Report) -> BTreeSet<String> {
+    let names = report.configuration.get("model").map(crate::text::plain).unwrap_or_default();
+    names.split(ALTERNATIVES).filter(|name| !name.is_empty()).map(String::from).collect()
+}
+
+/// Many files are called `model.onnx`, so one name in two reports does not prove that they are of one model.
+fn note_namesakes(reports: &[&Report], merged: &mut Report) {
+    let mut first_calls = IndexMap::<(&str, &str), HashSet<(&str, &str)>>::new();
+    for phase in reports.iter().flat_map(|report| &report.phases) {
+        if phase.model.is_empty() || phase.rows.is_empty() {
+            continue;
+        }
+        let calls: HashSet<_> = phase.rows.iter().map(|row| (&*row.name, &*row.op)).collect();
+        if *first_calls.entry((&phase.model, &phase.phase)).or_insert_with(|| calls.clone()) != calls {
+            let note = format!(
+                "`{}` ran different operators in the reports that were merged; if they are of different models, keep them apart",
+                phase.model
+            );
+            merged.notes.retain(|known| *known != note);
+            merged.notes.push(note);
+        }
+    }
 }
 
 fn means_the_same(a: &Metric, b: &Metric) -> bool {
@@ -145,8 +179,12 @@ fn merge_configuration(reports: &[&Report]) -> IndexMap<String, serde_json::Valu
                 reports.iter().map(|report| report.configuration.get(key).and_then(|it| it.as_u64()).unwrap_or(1)),
             )
             .into(),
+            "model" => {
+                let models: BTreeSet<_> = reports.iter().flat_map(|report| models_of(report)).collect();
+                Vec::from_iter(models).join(ALTERNATIVES).into()
+            }
             _ if distinct.len() == 1 => values().next().cloned().unwrap_or_default(),
-            _ => Vec::from_iter(distinct).join(" | ").into(),
+            _ => Vec::from_iter(distinct).join(ALTERNATIVES).into(),
         };
         merged.insert(key.to_string(), value);
     }

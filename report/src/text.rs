@@ -1,7 +1,7 @@
 //! Numbers and names for people to read.
 
 use comfy_table::{CellAlignment, Table, presets};
-use opmeter_core::report::{Metric, Report, Runs};
+use opmeter_core::report::{Metric, Number, Report, Runs, Tensors, Total};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// Text with its control characters spelt out, so that a name cannot drive a terminal.
@@ -69,11 +69,50 @@ fn scaled(mut value: f64, base: f64, units: &[&str]) -> String {
     format!("{number}{}", units[at])
 }
 
+pub fn time(nanoseconds: f64) -> String {
+    scaled(nanoseconds, 1e3, &[" ns", " us", " ms", " s"])
+}
+
+fn size(bytes: f64) -> String {
+    scaled(bytes, 1024.0, &[" B", " KiB", " MiB", " GiB", " TiB"])
+}
+
+/// A row's outputs or weights: their size, and then their shapes. Empty if it has none.
+pub fn tensors(tensors: Option<&Tensors>) -> String {
+    let Some(Tensors { shapes, bytes, .. }) = tensors else { return String::new() };
+    match (bytes.map(Number::to_f64), shapes.as_str()) {
+        (None, "") => "n/a".into(),
+        (None, shapes) => shapes.into(),
+        (Some(0.0), "") => String::new(),
+        (Some(bytes), "") => size(bytes),
+        (Some(bytes), shapes) => format!("{} {shapes}", size(bytes)),
+    }
+}
+
+/// The runs that were timed with the hooks off, and how the profiled ones compare. `None` if there were none.
+pub fn unprofiled(total: &Total) -> Option<String> {
+    let latency = total.unprofiled?;
+    let mut figures = vec![format!("mean {}", time(latency.mean()))];
+    figures.extend(latency.median.map(|median| format!("median {}", time(median.to_f64()))));
+    figures.extend(latency.p99.map(|p99| format!("p99 {}", time(p99.to_f64()))));
+    let runs = if latency.runs == 1 { "run" } else { "runs" };
+    let mut text = format!("{} in {} {runs} with the hooks off", figures.join(", "), count(latency.runs as f64));
+    if let Some(slowdown) = total.slowdown() {
+        text += &format!("; a profiled run takes {slowdown:.2} times as long");
+    }
+    Some(text)
+}
+
+/// Whether a total's unattributed part is negative because calls on several threads ran at once.
+pub fn has_overlap(total: &Total, metric: &Metric) -> bool {
+    metric.unit == "ns" && total.unattributed.is_some_and(|unattributed| unattributed < 0)
+}
+
 /// A value in its metric's unit.
 pub fn quantity(value: f64, metric: &Metric) -> String {
     match metric.unit.as_str() {
-        "ns" => scaled(value, 1e3, &[" ns", " us", " ms", " s"]),
-        "bytes" => scaled(value, 1024.0, &[" B", " KiB", " MiB", " GiB", " TiB"]),
+        "ns" => time(value),
+        "bytes" => size(value),
         "count" | "" => count(value),
         "ratio" => three_digits(value),
         "%" => format!("{}%", three_digits(value)),

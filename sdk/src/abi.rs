@@ -67,6 +67,9 @@ pub const OPMETER_METRIC_ALWAYS: u32 = 2;
 pub const OPMETER_METRIC_HELPER: u32 = 4;
 /// Metric flag: the process runs in a simulator, so other counters and gauges mean nothing.
 pub const OPMETER_METRIC_SIMULATED: u32 = 8;
+/// Metric flag: `start` and `stop` never read `OpmeterCall::site`. When all of a collector's metrics have it, the work
+/// of finding a site stays outside that collector's window.
+pub const OPMETER_METRIC_IGNORES_SITE: u32 = 16;
 
 /// Need: the types and shapes of each call's tensors.
 pub const OPMETER_NEEDS_SHAPES: u32 = 1;
@@ -261,7 +264,8 @@ pub struct OpmeterTensor {
 pub struct OpmeterCall {
     /// The size of this record.
     pub size: u64,
-    /// Null for a run. Where the executor names a call only at its end, it is null at `start`, and at a clock's `stop` too.
+    /// Null for a run. Where the executor names a call only at its end, it is null at `start`, and at `stop` too
+    /// for a clock and for a collector with `OPMETER_METRIC_IGNORES_SITE`.
     pub site: *const OpmeterSite,
     /// Given only in passes that need shapes or values.
     pub tensors: *const *const OpmeterTensor,

@@ -48,6 +48,9 @@ pub trait Collector: Sized + Send + Sync + 'static {
     const COST: Cost = Cost::Syscall;
     /// Its options. The host refuses any other key.
     const OPTIONS: &[Setting] = &[];
+    /// Whether its readers look at a call's site. Set it to false if they do not: an executor that names a call
+    /// only at its end then finds the site after this collector has stopped, and not inside its window.
+    const READS_SITE: bool = true;
 
     /// What each calling thread owns.
     type Reader: Reader;
@@ -130,6 +133,8 @@ pub struct Setup {
     pub(crate) options: Vec<(&'static str, String)>,
     pub(crate) flags: u32,
     pub(crate) slots: usize,
+    /// Added to the flags of every metric that is declared.
+    pub(crate) metric_flags: u32,
 }
 
 impl Setup {
@@ -169,6 +174,7 @@ impl Setup {
 
     /// Declares a metric, and returns its slot. The host reports only those that the user wants.
     pub fn declare(&mut self, metric: Metric<'_>) -> usize {
+        let metric = metric.flag(self.metric_flags);
         // SAFETY: a `Setup` exists only inside `create`, and the host copies the record.
         metric.with_raw(|raw| unsafe { (self.host.declare)(self.host.context, raw) });
         self.slots += 1;

@@ -29,6 +29,7 @@ pub struct SimpleReader<T>(T, Vec<u64>);
 impl<T: Counters> Collector for Simple<T> {
     const NAME: &str = T::NAME;
     const COST: Cost = T::COST;
+    const READS_SITE: bool = false;
     type Reader = SimpleReader<T>;
 
     fn create(setup: &mut Setup) -> Result<Self> {

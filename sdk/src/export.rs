@@ -194,6 +194,7 @@ unsafe extern "C" fn create<C: Collector>(
                 options: values.map(|(option, &value)| (option.name, text(value).into_owned())).collect(),
                 flags: request.flags,
                 slots: 0,
+                metric_flags: if C::READS_SITE { 0 } else { OPMETER_METRIC_IGNORES_SITE },
             };
             let collector = C::create(&mut setup)?;
             *instance = Box::into_raw(Box::new(Instance { collector, slots: setup.slots, _notes: notes })).cast();

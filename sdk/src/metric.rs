@@ -98,7 +98,7 @@ impl<'a> Metric<'a> {
         Self::counter("helper", "ns", "").flag(OPMETER_METRIC_HELPER)
     }
 
-    const fn flag(mut self, flag: u32) -> Self {
+    pub(crate) const fn flag(mut self, flag: u32) -> Self {
         self.raw.flags |= flag;
         self
     }

@@ -44,6 +44,7 @@ impl Collector for Os {
     const NAME: &str = "os";
     const DESCRIPTION: &str =
         "What the operating system knows about the process; works where perf_event_open is forbidden";
+    const READS_SITE: bool = false;
     type Reader = OsReader;
 
     fn create(setup: &mut Setup) -> Result<Self> {

@@ -55,6 +55,7 @@ impl Collector for Papi {
         "PAPI's presets, and the native events that `papi_native_avail` lists; the calling thread only";
     const OPTIONS: &[Setting] =
         &[Setting::new("library", "", "The path of libpapi, where the system's linker does not find it")];
+    const READS_SITE: bool = false;
     type Reader = PapiReader;
 
     fn create(setup: &mut Setup) -> Result<Self> {

@@ -41,6 +41,7 @@ impl Collector for Perf {
             "With `caller`: `auto` reads from user space where that is cheaper; `syscall` never does",
         ),
     ];
+    const READS_SITE: bool = false;
     type Reader = PerfReader;
 
     fn create(setup: &mut Setup) -> Result<Self> {

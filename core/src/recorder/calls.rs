@@ -5,9 +5,10 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::fail;
 use crate::limits::MAX_DEPTH;
 use crate::note::Note;
-use crate::schedule::Origin;
+use crate::schedule::{Employer, Origin};
 use crate::session::Session;
 use crate::site::{Shapes, Site, SiteData, TensorUse};
+use crate::stats::CallTensors;
 use opmeter_sdk::Tensor;
 use opmeter_sdk::abi::OpmeterSite;
 use std::ptr::null;
@@ -74,10 +75,10 @@ impl Recorder {
         self.push(record_of(row), Some(if is_hidden { &[] } else { tensors }));
     }
 
-    /// Starts a call that gets its site when it stops. Outside a run, it joins a run of `model`, if that is given.
-    pub fn start_unnamed(&mut self, model: Option<&str>) {
+    /// Starts a call that gets its site when it stops. Outside a run, it joins that of its employer.
+    pub fn start_unnamed(&mut self, employer: Employer<'_>) {
         if self.run.is_none() {
-            self.begin_call_outside_run(model);
+            self.begin_call_outside_run(employer);
         }
         if self.admit_call() {
             self.push(null(), None);
@@ -94,7 +95,7 @@ impl Recorder {
     #[cold]
     fn admit_unusual_call(&mut self) -> bool {
         if self.run.is_none() {
-            self.begin_call_outside_run(None);
+            self.begin_call_outside_run(Employer::Unknown);
         }
         if self.depth < self.start_limit {
             return true;
@@ -162,11 +163,13 @@ impl Recorder {
         Error::new(ErrorKind::Hook, "a call that was started with no site must be stopped with one")
     }
 
-    /// Stops the innermost call, and asks for its site once the clocks have stopped.
-    pub fn stop_as(&mut self, find_site: impl FnOnce() -> Site) -> Result<()> {
+    /// Stops the innermost call, and only then asks for its site, and for its outputs and weights.
+    pub fn stop_as(&mut self, describe: impl FnOnce() -> (Site, Option<Arc<CallTensors>>)) -> Result<()> {
         if let Some(call) = self.pop(CallEnd::Stopped)? {
             self.log.stop_then_name(call.depth, || {
-                let record = record_of(own_site(&self.session, &find_site().0));
+                let (site, tensors) = describe();
+                let record = record_of(own_site(&self.session, &site.0));
+                self.logged_tensors.extend(tensors.map(|tensors| (id_of(record), tensors)));
                 (record, id_of(record))
             });
             self.after_call(CallEnd::Stopped);

@@ -40,6 +40,8 @@ struct Hooks {
 pub struct Log {
     /// For each of `active`.
     hooks: Vec<Hooks>,
+    /// How many of the first hooks must wait for a call's site before they stop.
+    waiting_for_site: usize,
     slots: Vec<OpmeterSlot>,
     used: usize,
     width: usize,
@@ -66,6 +68,7 @@ impl Log {
         let mut error = vec![OpmeterError::default()];
         Self {
             hooks: Vec::new(),
+            waiting_for_site: 0,
             slots,
             used: 0,
             width,
@@ -109,6 +112,8 @@ impl Log {
             let [start, stop] = member.reader.hooks();
             self.hooks.push(Hooks { start, stop, offset: plan.members[member.index].offset });
         }
+        let last_to_read_site = self.active.iter().rposition(|member| plan.members[member.index].reads_site);
+        self.waiting_for_site = last_to_read_site.map_or(0, |place| place + 1);
         self.wants_tensors = pass.needs & (OPMETER_NEEDS_SHAPES | OPMETER_NEEDS_VALUES) != 0;
         self.set_readings(readings);
     }
@@ -207,16 +212,13 @@ impl Log {
         self.call_hooks::<false>(event, 0..self.hooks.len());
     }
 
-    /// Stops the clocks, then asks for the site and its id, and then stops the other readers.
+    /// Stops as many readers as can do without the site, then asks for it and its id, and then stops the others.
     pub fn stop_then_name(&mut self, depth: usize, name: impl FnOnce() -> (*const OpmeterSite, SiteId)) {
-        let members = &self.session.plan.members;
-        let others =
-            self.active.iter().filter(|it| members[it.index].instance.plugin.cost != OPMETER_COST_CLOCK).count();
         let event = self.push(STOP, depth, std::ptr::null());
-        self.call_hooks::<false>(event, others..self.hooks.len());
+        self.call_hooks::<false>(event, self.waiting_for_site..self.hooks.len());
         let id;
         (self.call.site, id) = name();
-        self.call_hooks::<false>(event, 0..others);
+        self.call_hooks::<false>(event, 0..self.waiting_for_site);
         self.slots[self.used - self.width].value = id.0 as u64;
     }
 

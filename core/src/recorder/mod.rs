@@ -4,6 +4,7 @@ mod calls;
 mod log;
 mod probe;
 mod runs;
+mod settle;
 mod state;
 
 pub use log::Readings;

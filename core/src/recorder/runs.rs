@@ -1,37 +1,38 @@
-//! Beginning and ending runs, and the calls that a thread makes outside a run of its own.
+//! Planning, beginning and ending runs.
 
 use super::log::Readings;
-use super::state::{BegunRun, CallEnd, Drive, Recorder};
+use super::state::{BegunRun, Drive, Recorder, StoppedRun};
 use crate::error::Result;
-use crate::executor::EmptyRun;
 use crate::fail;
-use crate::fold::Batch;
 use crate::limits::MAX_DEPTH;
 use crate::lock::lock;
 use crate::note::Note;
 use crate::phase::current_phase;
-use crate::plan::Column;
-use crate::schedule::{Goal, Origin, Outcome, ScheduledRun, Treatment, Verdict, WorkerCalls};
-use crate::session::Session;
+use crate::schedule::{Employer, Goal, Origin, Outcome, PlannedRun, Schedule, ScheduledRun, Treatment, Turn};
 use crate::site::SiteId;
-use crate::stats::{Kept, RowPlace, Stats, Tally};
-use opmeter_sdk::host::INCOMPLETE;
 use std::marker::PhantomData;
 use std::ptr::null;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 /// Stands for one open run, with its model and phase, on the thread that began it. It borrows nothing, so an
-/// adapter can keep it from one callback to another. Give it back to `Profiler::close_run`.
+/// adapter can keep it from one callback to another. Give it back to `Profiler::close_run` or `Profiler::stop_run`.
 #[must_use]
 pub struct RunToken {
     /// The serial of this run's `BegunRun`; zero where the profiler does nothing, as in a forked child.
     serial: u64,
+    run_number: u64,
     _same_thread: PhantomData<*const ()>,
 }
 
 impl RunToken {
-    pub(crate) const INERT: Self = Self { serial: 0, _same_thread: PhantomData };
+    pub(crate) const INERT: Self = Self { serial: 0, run_number: 0, _same_thread: PhantomData };
+
+    /// The number by which another thread can work for this run, or for the run that this one is part of.
+    pub fn run_number(&self) -> u64 {
+        self.run_number
+    }
 }
 
 impl Recorder {
@@ -47,53 +48,81 @@ impl Recorder {
 
     /// The runs that the driven loop has yet to make.
     pub fn runs_left(&self) -> u64 {
+        let mut schedule = lock(&self.session.schedule);
         match self.drive {
             Drive::No => 0,
-            Drive::FromNextRun(goal) => {
-                goal.runs.saturating_mul(self.session.plan.passes.len() as u64).saturating_add(goal.warmup)
-            }
-            Drive::Phase(phase) => lock(&self.session.schedule).phase_mut(phase).rotation.runs_left(),
+            Drive::FromNextRun(goal) => goal.all_runs(schedule.rules),
+            Drive::Phase(phase) => schedule.phase_mut(phase).rotation.runs_left(),
         }
     }
 
+    /// Gives a run of `model` its turn, in the thread's phase or else in `default_phase`. A run whose treatment is
+    /// `forced` takes no turn in the rotation.
+    pub fn plan_run(&mut self, model: &str, default_phase: &str, forced: Option<Treatment>) -> PlannedRun {
+        self.settle_stopped_run(Outcome::Completed);
+        let own_phase = current_phase();
+        let phase = if own_phase.as_str().is_empty() { default_phase } else { own_phase.as_str() };
+        take_turn(&mut lock(&self.session.schedule), &mut self.drive, model, phase, forced)
+    }
+
     /// Begins a run of `model` in the thread's phase. Inside another run, or inside a call, it is part of that.
-    pub fn open_run(&mut self, model: &str, is_enabled: bool) -> RunToken {
+    pub fn open_run(&mut self, model: &str, forced: Option<Treatment>) -> RunToken {
         match self.run {
-            None => self.begin_outermost_run(model, is_enabled),
+            None => {
+                let planned = self.plan_run(model, "", forced);
+                self.begin_outermost_run(planned);
+            }
             Some(outer) if outer.origin == Origin::OwnRun && current_phase() != self.phase_at_start => {
                 self.session.note_about_runs(Note::PhaseChangedInsideRun);
             }
             Some(_) => (),
         }
-        self.last_serial += 1;
-        self.begun_runs.push(BegunRun { serial: self.last_serial, open_calls: self.open_calls() });
-        RunToken { serial: self.last_serial, _same_thread: PhantomData }
+        self.new_token()
     }
 
-    fn begin_outermost_run(&mut self, model: &str, is_enabled: bool) {
+    /// Begins a run that was planned. If the thread is busy, it becomes part of that work, and its turn is unseen.
+    pub fn open_planned_run(&mut self, planned: PlannedRun) -> RunToken {
+        if self.is_busy() {
+            self.session.drop_planned_run(planned, Outcome::Unseen);
+        } else {
+            self.begin_outermost_run(planned);
+        }
+        self.new_token()
+    }
+
+    fn new_token(&mut self) -> RunToken {
+        self.last_serial += 1;
+        self.begun_runs.push(BegunRun { serial: self.last_serial, open_calls: self.open_calls() });
+        let run_number = self.run.map_or(0, |run| run.number);
+        RunToken { serial: self.last_serial, run_number, _same_thread: PhantomData }
+    }
+
+    fn begin_outermost_run(&mut self, planned: PlannedRun) {
+        self.settle_stopped_run(Outcome::Completed);
         self.phase_at_start = current_phase();
         self.switched_off_at_start = self.session.times_switched_off.load(Relaxed);
         self.has_failed_inner_run = false;
         // Everything that may allocate comes before the run's window opens.
         self.begun_runs.reserve(1);
-        let mut schedule = lock(&self.session.schedule);
-        let phase = schedule.phase_id(model, self.phase_at_start.as_str());
-        if let Drive::FromNextRun(goal) = self.drive {
-            schedule.phase_mut(phase).rotation.drive(goal);
-            self.drive = Drive::Phase(phase);
-        }
-        let run = if is_enabled { schedule.begin_run(phase) } else { schedule.begin_unseen_run(phase) };
-        drop(schedule);
+        let run = lock(&self.session.schedule).begin_run(planned);
 
         self.begin_recording(run);
         if run.treatment.reads_collectors() {
             self.log_limit = self.log.batch();
             self.log.as_run(|log| log.start(0, null()));
+        } else if run.treatment.is_timed_unprofiled() && self.session.plan.clock.is_some() {
+            self.unprofiled_since = Some(Instant::now());
         }
     }
 
-    pub(super) fn begin_call_outside_run(&mut self, model: Option<&str>) {
-        let run = lock(&self.session.schedule).begin_call_outside_run(model, current_phase().as_str());
+    /// Keeps the open run out of the unprofiled latency.
+    pub fn stop_timing_unprofiled(&mut self) {
+        self.unprofiled_since = None;
+    }
+
+    pub(super) fn begin_call_outside_run(&mut self, employer: Employer<'_>) {
+        self.settle_stopped_run(Outcome::Completed);
+        let run = lock(&self.session.schedule).begin_call_outside_run(employer, current_phase().as_str());
         self.begin_recording(run);
         self.log_limit = 0;
     }
@@ -103,24 +132,29 @@ impl Recorder {
         let readings = match run.treatment {
             Treatment::Measure => Readings::Reported,
             Treatment::WarmUp => Readings::NotReported,
-            Treatment::Unsampled | Treatment::Unseen => return,
+            Treatment::Unsampled | Treatment::Unhooked | Treatment::Unseen => return,
         };
         self.start_limit = MAX_DEPTH;
         self.log.select(run.pass, readings);
     }
 
-    fn end_recording(&mut self) {
+    pub(super) fn end_recording(&mut self) {
         self.run = None;
         self.start_limit = 0;
         self.begun_runs.clear();
-        self.folder.clear();
     }
 
-    /// Ends the token's run, and whatever is still open inside it. It does nothing if that run has ended already.
-    pub fn close_run(&mut self, token: RunToken, outcome: Outcome) {
-        if let Some(place) = self.begun_runs.iter().rposition(|begun| begun.serial == token.serial) {
-            self.close_begun_run(place, outcome);
-        }
+    /// Closes the window of the token's run, and of whatever is still open inside it. `has_failed` is what is known so
+    /// far. Returns false, doing nothing, if that run has ended already.
+    pub fn stop_run(&mut self, token: RunToken, has_failed: bool) -> bool {
+        let place = self.begun_runs.iter().rposition(|begun| begun.serial == token.serial);
+        place.map(|place| self.stop_begun_run(place, has_failed)).is_some()
+    }
+
+    /// Gives the outcome of the run that this thread stopped last.
+    pub fn settle_run(&mut self, outcome: Outcome) {
+        self.has_failed_inner_run |= self.is_busy() && outcome == Outcome::Failed;
+        self.settle_stopped_run(outcome);
     }
 
     /// Ends the run that was begun last.
@@ -129,21 +163,34 @@ impl Recorder {
             self.cancel_calls_down_to(0);
             fail!(Hook, "a run was ended, but none is open on this thread");
         };
-        self.close_begun_run(innermost, outcome);
+        self.stop_begun_run(innermost, outcome == Outcome::Failed);
+        self.settle_run(outcome);
         Ok(())
     }
 
-    fn close_begun_run(&mut self, place: usize, outcome: Outcome) {
+    fn stop_begun_run(&mut self, place: usize, has_failed: bool) {
         self.cancel_calls_down_to(self.begun_runs[place].open_calls);
         self.begun_runs.truncate(place);
         if let Some(run) = self.run
             && run.origin == Origin::OwnRun
             && place == 0
         {
-            self.end_outermost_run(run, outcome);
-        } else if outcome == Outcome::Failed {
-            self.has_failed_inner_run = true;
+            self.stop_outermost_run(run, has_failed);
         }
+    }
+
+    #[inline(never)]
+    fn stop_outermost_run(&mut self, run: ScheduledRun, has_failed: bool) {
+        if run.treatment.reads_collectors() && has_failed {
+            self.log.as_run(|log| log.cancel(0, null()));
+        } else if run.treatment.reads_collectors() {
+            self.log.as_run(|log| log.stop(0, null(), SiteId::RUN));
+        }
+        let unprofiled_time = self.unprofiled_since.take().map(|began| began.elapsed());
+        self.end_recording();
+        let mut schedule = lock(&self.session.schedule);
+        let (overlapped, worker_calls) = (schedule.end_recording(&run), schedule.close_to_workers(&run));
+        self.stopped = Some(StoppedRun { run, overlapped, worker_calls, unprofiled_time });
     }
 
     /// Cancels the calls that an operator's failure left open outside any run.
@@ -152,145 +199,22 @@ impl Recorder {
             self.cancel_calls_down_to(0);
         }
     }
-
-    /// Empties the log. The calls of a measured run are staged on the way.
-    #[inline(never)]
-    pub(super) fn fold_log(&mut self, run: ScheduledRun) {
-        if run.treatment != Treatment::Measure {
-            return self.log.drain(|_| ());
-        }
-        let session = &*self.session;
-        self.log.drain(|events| {
-            let mut own_stats;
-            let (stats, kept) = if run.origin == Origin::OwnRun || run.origin == Origin::NoRun {
-                own_stats = lock(&self.stats);
-                (own_stats.of_phase(run.phase), &mut self.staged_kept)
-            } else {
-                let no_calls = || WorkerCalls { stats: Stats::new(session.plan.columns.len()), kept: Kept::default() };
-                let calls = self.worker_calls.get_or_insert_with(no_calls);
-                (&mut calls.stats, &mut calls.kept)
-            };
-            let pass = &session.plan.passes[run.pass];
-            self.folder.fold(&mut Batch { session, pass, run, thread: self.thread, stats, kept }, events);
-        });
-    }
-
-    #[inline(never)]
-    fn end_outermost_run(&mut self, run: ScheduledRun, outcome: Outcome) {
-        if run.treatment.reads_collectors() && outcome == Outcome::Failed {
-            self.log.as_run(|log| log.cancel(0, null()));
-            self.log.drain(|_| ());
-        } else if run.treatment.reads_collectors() {
-            self.log.as_run(|log| log.stop(0, null(), SiteId::RUN));
-            self.fold_log(run);
-        }
-        self.end_recording();
-        if self.settle_run(run, outcome) == Verdict::Count && lock(&self.session.schedule).take_calibration(run.pass) {
-            self.calibrate(run.pass);
-        }
-    }
-
-    /// Accounts for a run that has ended, and commits or discards its staged calls with those of its workers.
-    fn settle_run(&mut self, run: ScheduledRun, outcome: Outcome) -> Verdict {
-        let session = &*self.session;
-        let columns = &session.plan.passes[run.pass].columns;
-        let mut own_stats = lock(&self.stats);
-        let stats = own_stats.of_phase(run.phase);
-
-        let mut schedule = lock(&session.schedule);
-        let overlapped = schedule.end_recording(&run);
-        let mut worker_calls = schedule.close_to_workers(&run);
-        if let Some(calls) = &mut worker_calls {
-            stats.stage_from(&calls.stats);
-            self.staged_kept.append(&mut calls.kept);
-        }
-        let is_empty = session.executor.empty_run == EmptyRun::HookWasOff && !stats.has_staged_calls();
-        let missed_work = columns.iter().any(|column| is_incomplete(&stats.cell(RowPlace::RUN, column.index).staged));
-        let outcome = match outcome {
-            Outcome::Completed if is_empty => Outcome::Unseen,
-            Outcome::Completed if missed_work => Outcome::Incomplete,
-            other => other,
-        };
-        let verdict = schedule.judge(&run, outcome);
-        if verdict == Verdict::Count && session.times_switched_off.load(Relaxed) != self.switched_off_at_start {
-            schedule.phase_mut(run.phase).doubts.insert(Note::SwitchedInsideRun);
-        }
-        drop(schedule);
-
-        if verdict == Verdict::Discard {
-            stats.discard();
-            self.staged_kept.release(&session.keep_budget);
-            return verdict;
-        }
-        if self.has_failed_inner_run {
-            session.note_about_runs(Note::InnerRunFailed);
-        }
-        stats.has_worker_calls |= worker_calls.is_some();
-        stats.commit_run(columns, |column, whole_run| {
-            if is_incomplete(whole_run) {
-                session.note_about_runs(Note::IdleThreadWoke { metric: session.plan.name_of(column) });
-            }
-            saw_other_threads(session, column, overlapped) || is_incomplete(whole_run)
-        });
-        own_stats.kept.append(&mut self.staged_kept);
-        verdict
-    }
-
-    /// Ends the outermost call of a thread that has no run of its own.
-    #[inline(never)]
-    pub(super) fn end_call_outside_run(&mut self, run: ScheduledRun, end: CallEnd) {
-        self.fold_log(run);
-        self.end_recording();
-        let mut schedule = lock(&self.session.schedule);
-        let overlapped = schedule.end_recording(&run);
-        if run.origin == Origin::NoRun {
-            drop(schedule);
-            return self.commit_outside_runs(run, overlapped);
-        }
-
-        let calls = self.worker_calls.take().filter(|calls| calls.stats.has_staged_calls());
-        if end == CallEnd::Stopped || calls.is_some() {
-            schedule.mark_ambiguous_phases(&run);
-        }
-        let given_back = calls.and_then(|calls| schedule.hand_over(&run, calls));
-        drop(schedule);
-        if let Some(mut calls) = given_back {
-            lock(&self.stats).of_phase(run.phase).stage_from(&calls.stats);
-            self.staged_kept.append(&mut calls.kept);
-            self.commit_outside_runs(run, overlapped);
-        }
-    }
-
-    /// Commits the staged calls, which no run has taken.
-    fn commit_outside_runs(&mut self, run: ScheduledRun, overlapped: bool) {
-        let session = &*self.session;
-        let mut own_stats = lock(&self.stats);
-        let stats = own_stats.of_phase(run.phase);
-        if !stats.has_staged_calls() {
-            return;
-        }
-        let columns = &session.plan.passes[run.pass].columns;
-        stats.commit_outside_runs(columns, |column| saw_other_threads(session, column, overlapped));
-        own_stats.kept.append(&mut self.staged_kept);
-        drop(own_stats);
-        if lock(&session.schedule).take_calibration(run.pass) {
-            self.calibrate(run.pass);
-        }
-    }
 }
 
-/// Whether a collector says that the calls of this run missed some work.
-fn is_incomplete(whole_run: &Tally) -> bool {
-    whole_run.marks & INCOMPLETE != 0
-}
-
-/// Whether a column holds the work of other recording threads too. If so, the report gets a note.
-fn saw_other_threads(session: &Session, column: &Column, overlapped: bool) -> bool {
-    let saw_others = overlapped && column.is_shared;
-    if saw_others {
-        session.note_about_runs(Note::ThreadsOverlapped { metric: session.plan.name_of(column) });
+fn take_turn(
+    schedule: &mut Schedule,
+    drive: &mut Drive,
+    model: &str,
+    phase: &str,
+    forced: Option<Treatment>,
+) -> PlannedRun {
+    let phase = schedule.phase_id(model, phase);
+    let rotation = &mut schedule.phase_mut(phase).rotation;
+    if let Drive::FromNextRun(goal) = *drive {
+        rotation.drive(goal);
+        *drive = Drive::Phase(phase);
     }
-    saw_others
+    PlannedRun { phase, turn: forced.map_or_else(|| rotation.begin(), Turn::without_collectors) }
 }
 
 /// A run that its thread leaves open has failed. The thread's statistics outlive it.
@@ -298,8 +222,10 @@ impl Drop for Recorder {
     fn drop(&mut self) {
         self.cancel_calls_down_to(0);
         if let Some(run) = self.run {
-            self.end_outermost_run(run, Outcome::Failed);
+            self.stop_outermost_run(run, true);
+            self.settle_stopped_run(Outcome::Failed);
         }
+        self.settle_stopped_run(Outcome::Completed);
         let mut all = lock(&self.session.stats);
         all.of_live_threads.retain(|stats| !Arc::ptr_eq(stats, &self.stats));
         if !self.session.is_dropped.load(Relaxed) {

@@ -1,4 +1,4 @@
-//! What a recorder holds. `calls`, `runs` and `probe` have its methods.
+//! What a recorder holds. `calls`, `runs`, `settle` and `probe` have its methods.
 
 use super::log::Log;
 use crate::fold::Folder;
@@ -8,9 +8,10 @@ use crate::phase::PhaseName;
 use crate::schedule::{Goal, ScheduledRun, WorkerCalls};
 use crate::session::Session;
 use crate::site::{ShapeCache, SiteData, SiteId};
-use crate::stats::{Kept, PhaseId, ThreadStats};
+use crate::stats::{CallTensors, Kept, PhaseId, ThreadStats};
 use opmeter_sdk::abi::OpmeterSite;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 /// A run that was begun on this thread and has not ended. Only the outermost is scheduled; the others are part of it.
 pub(super) struct BegunRun {
@@ -18,6 +19,16 @@ pub(super) struct BegunRun {
     pub serial: u64,
     /// The calls that were open when it began.
     pub open_calls: usize,
+}
+
+/// A run whose window has closed, and that waits for its outcome. Its last calls are still in the log.
+pub(super) struct StoppedRun {
+    pub run: ScheduledRun,
+    /// Whether another thread was recording meanwhile.
+    pub overlapped: bool,
+    pub worker_calls: Option<WorkerCalls>,
+    /// How long it took, if it was made with the hooks off.
+    pub unprofiled_time: Option<Duration>,
 }
 
 /// How a call left the stack.
@@ -64,8 +75,13 @@ pub struct Recorder {
     /// Whether a run inside the open one has failed.
     pub(super) has_failed_inner_run: bool,
     pub(super) drive: Drive,
+    /// When the open run began, if it is timed as an unprofiled one.
+    pub(super) unprofiled_since: Option<Instant>,
+    pub(super) stopped: Option<StoppedRun>,
 
     pub(super) folder: Folder,
+    /// The outputs and weights of the calls in the log, where the executor gives them.
+    pub(super) logged_tensors: Vec<(SiteId, Arc<CallTensors>)>,
     pub(super) stats: Arc<Mutex<ThreadStats>>,
     /// The single calls of the open run.
     pub(super) staged_kept: Kept,
@@ -95,7 +111,10 @@ impl Recorder {
             switched_off_at_start: 0,
             has_failed_inner_run: false,
             drive: Drive::No,
+            unprofiled_since: None,
+            stopped: None,
             folder: Folder::default(),
+            logged_tensors: Vec::new(),
             stats,
             staged_kept: Kept::default(),
             worker_calls: None,

@@ -5,5 +5,5 @@ mod rotation;
 mod run;
 
 pub use open_runs::{Schedule, WorkerCalls};
-pub use rotation::{Goal, Rules};
-pub use run::{Origin, Outcome, ScheduledRun, Treatment, Verdict};
+pub use rotation::{Goal, Rules, Unprofiled};
+pub use run::{Employer, Origin, Outcome, PlannedRun, ScheduledRun, Treatment, Turn, Verdict};

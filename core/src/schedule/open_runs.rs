@@ -1,7 +1,7 @@
 //! The schedule that all threads of a profiler share: its models and phases, and the runs that are open.
 
-use super::rotation::{Rotation, Rules, Turn};
-use super::run::{Origin, Outcome, ScheduledRun, Treatment, Verdict};
+use super::rotation::{Rotation, Rules};
+use super::run::{Employer, Origin, Outcome, PlannedRun, ScheduledRun, Treatment, Turn, Verdict};
 use crate::limits::MAX_PHASES;
 use crate::note::Note;
 use crate::stats::{Kept, PhaseId, Stats};
@@ -33,7 +33,7 @@ struct OpenRun {
 }
 
 pub struct Schedule {
-    rules: Rules,
+    pub rules: Rules,
     sample_random: Rng,
     /// In the order of their ids.
     phases: Vec<ScheduledPhase>,
@@ -115,21 +115,10 @@ impl Schedule {
         id
     }
 
-    /// Begins a run that is warm-up, unsampled or measured, as its phase's rotation says.
-    pub fn begin_run(&mut self, phase: PhaseId) -> ScheduledRun {
-        let turn = self.phases[phase.0].rotation.begin();
-        if turn.treatment.reads_collectors() {
-            self.latest_pass = turn.pass;
+    pub fn begin_run(&mut self, PlannedRun { phase, turn: Turn { treatment, pass } }: PlannedRun) -> ScheduledRun {
+        if treatment.reads_collectors() {
+            self.latest_pass = pass;
         }
-        self.open_run(phase, turn)
-    }
-
-    /// Begins a run while the profiler is switched off. It takes no turn in its phase's rotation.
-    pub fn begin_unseen_run(&mut self, phase: PhaseId) -> ScheduledRun {
-        self.open_run(phase, Turn::without_collectors(Treatment::Unseen))
-    }
-
-    fn open_run(&mut self, phase: PhaseId, Turn { treatment, pass }: Turn) -> ScheduledRun {
         self.runs_begun += 1;
         let (number, overlaps_before) = (self.runs_begun, self.begin_recording());
         let run = ScheduledRun { number, phase, pass, treatment, origin: Origin::OwnRun, overlaps_before };
@@ -137,17 +126,24 @@ impl Schedule {
         run
     }
 
-    /// For a call on a thread with no open run. It joins the latest open run that can be of `model`, or of any
-    /// model if none is given. With no such run it is measured by itself, in `phase`.
-    pub fn begin_call_outside_run(&mut self, model: Option<&str>, phase: &str) -> ScheduledRun {
+    /// For a call on a thread with no open run. It joins the latest open run that can be its employer.
+    /// With no such run it is measured by itself, in `phase`.
+    pub fn begin_call_outside_run(&mut self, employer: Employer<'_>, phase: &str) -> ScheduledRun {
         let overlaps_before = self.begin_recording();
-        let can_be_its =
-            |open: &&OpenRun| self.model_of(&open.run).zip(model).is_none_or(|(own, wanted)| own == wanted);
+        let can_be_its = |open: &&OpenRun| match employer {
+            Employer::Unknown => true,
+            Employer::Model(wanted) => self.model_of(&open.run).is_none_or(|own| own == wanted),
+            Employer::Run(number) => open.run.number == number,
+        };
+        let (origin, model) = match employer {
+            Employer::Unknown => (Origin::Worker, ""),
+            Employer::Model(model) => (Origin::WorkerOfModel, model),
+            Employer::Run(_) => (Origin::WorkerOfRun, ""),
+        };
         if let Some(open) = self.open_runs.iter().rfind(can_be_its) {
-            let origin = if model.is_some() { Origin::WorkerOfModel } else { Origin::Worker };
             return ScheduledRun { origin, overlaps_before, ..open.run };
         }
-        let (phase, pass) = (self.phase_id(model.unwrap_or(""), phase), self.latest_pass);
+        let (phase, pass) = (self.phase_id(model, phase), self.latest_pass);
         ScheduledRun { number: 0, phase, pass, treatment: Treatment::Measure, origin: Origin::NoRun, overlaps_before }
     }
 
@@ -176,6 +172,9 @@ impl Schedule {
     /// The call joined the latest open run, but any older run that is still open may be its real owner. One that has
     /// ended cannot be, since a run waits for its workers.
     pub fn mark_ambiguous_phases(&mut self, worker: &ScheduledRun) {
+        if worker.origin == Origin::WorkerOfRun {
+            return;
+        }
         for open in self.open_runs.iter().filter(|open| open.run.number < worker.number) {
             let models = self.model_of(&open.run).zip(self.model_of(worker));
             if worker.origin == Origin::Worker || models.is_none_or(|(rival, joined)| rival == joined) {
@@ -209,7 +208,7 @@ impl Schedule {
 
     /// Accounts for a run that has ended.
     pub fn judge(&mut self, run: &ScheduledRun, outcome: Outcome) -> Verdict {
-        self.phases[run.phase.0].rotation.end(run, outcome)
+        self.phases[run.phase.0].rotation.end(Turn { treatment: run.treatment, pass: run.pass }, outcome)
     }
 
     /// Whether the hooks of a pass should be calibrated now. That is done twice, since collectors settle in a first run.

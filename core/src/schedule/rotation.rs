@@ -1,6 +1,6 @@
 //! The warm-up, sampling and passes of one model and phase, and the account of its runs.
 
-use super::run::{Outcome, ScheduledRun, Treatment, Verdict};
+use super::run::{Outcome, Treatment, Turn, Verdict};
 use crate::report::Runs;
 use fastrand::Rng;
 
@@ -25,18 +25,26 @@ pub struct Goal {
     pub warmup: u64,
     /// Further counted runs in each pass.
     pub runs: u64,
+    pub unprofiled: Unprofiled,
 }
 
-/// What is decided about a run when it begins.
-pub struct Turn {
-    pub treatment: Treatment,
-    pub pass: usize,
+/// Which runs a driven loop makes with the hooks off, beside those that it measures.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unprofiled {
+    None,
+    /// As many as one pass gets, after all the measured ones. They do not take turns, because a profiled run
+    /// leaves the caches cold for the next few.
+    AtTheEnd,
+    /// Those that sampling leaves out.
+    BySampling,
 }
 
-impl Turn {
-    /// For a run that reads no collector, so that its pass does not matter.
-    pub fn without_collectors(treatment: Treatment) -> Self {
-        Self { treatment, pass: 0 }
+impl Goal {
+    /// The runs that it takes, for a model and phase that has had none.
+    pub fn all_runs(self, rules: Rules) -> u64 {
+        let mut rotation = Rotation::new(rules, Rng::with_seed(0));
+        rotation.drive(self);
+        rotation.runs_left()
     }
 }
 
@@ -56,6 +64,9 @@ pub struct Rotation {
     /// The counted runs that each pass should have, for a driven loop.
     runs_wanted: u64,
     retries_left: u64,
+    /// Under `Unprofiled::AtTheEnd`, those that are yet to be made.
+    unprofiled_left: u64,
+    driven_unprofiled: Unprofiled,
     /// What became of the runs that have ended since the last reset.
     pub runs: Runs,
 }
@@ -70,6 +81,8 @@ impl Rotation {
             warmups_done: 0,
             runs_wanted: 0,
             retries_left: 0,
+            unprofiled_left: 0,
+            driven_unprofiled: Unprofiled::None,
             runs: Runs::default(),
         }
     }
@@ -84,15 +97,20 @@ impl Rotation {
         self.warmups_left = goal.warmup.saturating_sub(self.warmups_done);
         self.runs_wanted = self.passes.iter().map(|pass| pass.counted).min().unwrap_or(0).saturating_add(goal.runs);
         self.retries_left = RETRIES * self.passes.len() as u64;
+        self.unprofiled_left = if goal.unprofiled == Unprofiled::AtTheEnd { goal.runs } else { 0 };
+        self.driven_unprofiled = goal.unprofiled;
     }
 
     /// The runs that a driven loop has yet to make.
     pub fn runs_left(&self) -> u64 {
-        let mut left = self.warmups_left;
+        let mut left = self.unprofiled_left;
         for pass in &self.passes {
             left = left.saturating_add(self.runs_wanted.saturating_sub(pass.counted));
         }
-        left
+        if self.driven_unprofiled == Unprofiled::BySampling {
+            left = self.sampler.runs_to_choose(left);
+        }
+        left.saturating_add(self.warmups_left)
     }
 
     fn is_driven(&self) -> bool {
@@ -110,12 +128,21 @@ impl Rotation {
             self.warmups_left -= 1;
             return Turn { treatment: Treatment::WarmUp, pass: self.warmups_done as usize % self.passes.len() };
         }
-        if !self.is_driven() && !self.sampler.chooses_next() {
+        if self.leaves_next_out() {
             return Turn::without_collectors(Treatment::Unsampled);
         }
         let pass = self.next_pass();
         self.passes[pass].open += 1;
         Turn { treatment: Treatment::Measure, pass }
+    }
+
+    fn leaves_next_out(&mut self) -> bool {
+        if self.unprofiled_left > 0 && !self.is_driven() {
+            self.unprofiled_left -= 1;
+            return true;
+        }
+        let samples = !self.is_driven() || self.driven_unprofiled == Unprofiled::BySampling;
+        samples && !self.sampler.chooses_next()
     }
 
     /// One of the passes that have had the fewest runs. The first round is in order and each later one is shuffled,
@@ -129,7 +156,7 @@ impl Rotation {
     }
 
     /// Accounts for a run under exactly one reason.
-    pub fn end(&mut self, run: &ScheduledRun, outcome: Outcome) -> Verdict {
+    pub fn end(&mut self, run: Turn, outcome: Outcome) -> Verdict {
         if run.treatment == Treatment::Measure {
             self.passes[run.pass].open -= 1;
         }
@@ -145,7 +172,7 @@ impl Rotation {
                 self.warmups_done += 1;
             }
             (Treatment::Unsampled, _) => self.runs.unsampled += 1,
-            (Treatment::Measure, Outcome::Unseen) => self.runs.unseen += 1,
+            (Treatment::Unhooked, _) | (Treatment::Measure, Outcome::Unseen) => self.runs.unseen += 1,
             (Treatment::Measure, Outcome::Incomplete) if self.is_driven() && self.retries_left > 0 => {
                 self.retries_left -= 1;
                 self.runs.warmup += 1;
@@ -165,6 +192,7 @@ impl Rotation {
             pass.counted = 0;
         }
         self.runs_wanted = 0;
+        self.unprofiled_left = 0;
         self.runs = Runs::default();
     }
 }
@@ -186,5 +214,13 @@ impl Sampler {
         let is_chosen = self.position == self.chosen;
         self.position = (self.position + 1) % self.block_length;
         is_chosen
+    }
+
+    /// How many runs it takes to have `count` more chosen, and to end on a whole block.
+    fn runs_to_choose(&self, count: u64) -> u64 {
+        let rest_of_block = (self.block_length - self.position) % self.block_length;
+        let is_choice_ahead = self.position > 0 && self.chosen >= self.position;
+        let further_blocks = count.saturating_sub(is_choice_ahead.into());
+        further_blocks.saturating_mul(self.block_length).saturating_add(rest_of_block)
     }
 }

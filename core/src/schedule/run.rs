@@ -8,15 +8,22 @@ pub enum Treatment {
     Measure,
     /// The collectors are read, so that they warm up too, but nothing is folded.
     WarmUp,
-    /// Sampling left it out, and no collector is read.
+    /// Sampling or a driven loop left it out. No collector is read, and the whole run is timed.
     Unsampled,
-    /// The profiler is switched off, and no collector is read.
+    /// The program did not turn the executor's hook on for it. No collector is read, and the whole run is timed.
+    Unhooked,
+    /// The profiler is switched off, and nothing is read.
     Unseen,
 }
 
 impl Treatment {
     pub fn reads_collectors(self) -> bool {
         matches!(self, Self::Measure | Self::WarmUp)
+    }
+
+    /// Whether the run shows how long the model takes with no profiler.
+    pub fn is_timed_unprofiled(self) -> bool {
+        matches!(self, Self::Unsampled | Self::Unhooked)
     }
 }
 
@@ -29,8 +36,56 @@ pub enum Origin {
     Worker,
     /// It has no run of its own, and started a call that joins the latest open run of a model that it named.
     WorkerOfModel,
+    /// It has no run of its own, and started a call for an open run that it named.
+    WorkerOfRun,
     /// It started a call while no run was open that it could join.
     NoRun,
+}
+
+/// What a thread with no run of its own knows about the run that it works for.
+#[derive(Clone, Copy)]
+pub enum Employer<'a> {
+    /// Nothing.
+    Unknown,
+    /// The name of its model.
+    Model(&'a str),
+    /// Its number, from `RunToken::run_number`.
+    Run(u64),
+}
+
+/// A run that has its turn in the schedule but has not begun, for an adapter that must know beforehand whether to
+/// turn its executor's hook on. It may move to another thread. Give it to `Profiler::open_planned_run`, or if the run
+/// never begins, to `Profiler::drop_planned_run`.
+#[must_use]
+pub struct PlannedRun {
+    pub(crate) phase: PhaseId,
+    pub(crate) turn: Turn,
+}
+
+impl PlannedRun {
+    /// Whether collectors will be read, so that the executor's hook must be on.
+    pub fn needs_hook(&self) -> bool {
+        self.turn.treatment.reads_collectors()
+    }
+
+    /// Whether both are of one model and phase.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.phase == other.phase
+    }
+}
+
+/// What is decided about a run before it begins.
+#[derive(Clone, Copy)]
+pub struct Turn {
+    pub treatment: Treatment,
+    pub pass: usize,
+}
+
+impl Turn {
+    /// For a run that reads no collector, so that its pass does not matter.
+    pub fn without_collectors(treatment: Treatment) -> Self {
+        Self { treatment, pass: 0 }
+    }
 }
 
 /// What a thread is recording: a run, or one outermost call that was made outside a run of its own.

@@ -95,6 +95,25 @@ struct TensorRange {
 }
 
 impl ShapeRange {
+    /// The range that holds these shapes alone.
+    pub(crate) fn of(types: &[TensorType]) -> Self {
+        let exactly = |tensor: &TensorType| TensorRange {
+            element: tensor.element.clone(),
+            dims: tensor.shape.iter().map(|&size| size..=size).collect(),
+        };
+        Self(types.iter().map(exactly).collect())
+    }
+
+    /// The range that holds both. `None` if they differ in more than size.
+    pub fn joined(mut self, other: &Self) -> Option<Self> {
+        let is_alike = |(a, b): (&TensorRange, &TensorRange)| a.element == b.element && a.dims.len() == b.dims.len();
+        if self.0.len() != other.0.len() || !self.0.iter().zip(&other.0).all(is_alike) {
+            return None;
+        }
+        self.widen(other);
+        Some(self)
+    }
+
     /// Reads a row's shapes or shape range. `None` for any other text, and for none.
     pub fn parse(text: &str) -> Option<Self> {
         let mut tensors = Vec::new();

@@ -8,11 +8,11 @@ pub use values::{blank_row, confidence};
 
 use crate::lock::lock;
 use crate::note::Note;
-use crate::report::{ModelPhase, Report, RowKey, Runs};
+use crate::report::{ALTERNATIVES, ModelPhase, Report, RowKey, Runs};
 use crate::session::Session;
 use crate::site::{SiteData, SiteId, SiteMap};
 use crate::stats::{Kept, PhaseId, Stats, ThreadStats};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use values::Summary;
 
@@ -49,6 +49,7 @@ pub fn report(session: &Session) -> Report {
     let whole = whole.unwrap_or_else(|| Stats::new(columns));
     let Summary { rows, totals, row_sites } = Summary::of(&whole, &session.plan, &report.metrics, &sites);
     (report.rows, report.totals) = (rows, totals);
+    name_models(&mut report);
     drop_shared_ranges(&mut report.phases);
     note_overflow(&row_sites, &sites, &mut report);
     add_kept(merged.kept, &row_sites, &phase_places, &mut report);
@@ -105,10 +106,18 @@ fn account_for_runs(session: &Session, merged: &mut ThreadStats, report: &mut Re
     if passes > 1 {
         report.configuration.insert("passes".into(), passes.into());
     }
-    if let Some(sample) = session.settings.sample.filter(|_| all_runs.unsampled > 0) {
+    if let Some(sample) = session.settings.sample.filter(|&sample| sample > 1 && all_runs.unsampled > 0) {
         report.configuration.insert("sample".into(), sample.into());
     }
     phases
+}
+
+/// Puts the names of the models that ran into the configuration, unless a front end has named the model there.
+fn name_models(report: &mut Report) {
+    let models: BTreeSet<_> = report.phases.iter().map(|phase| &*phase.model).filter(|name| !name.is_empty()).collect();
+    if !models.is_empty() {
+        report.configuration.entry("model".into()).or_insert(Vec::from_iter(models).join(ALTERNATIVES).into());
+    }
 }
 
 /// An overflow row has one range for all phases, which describes a phase only if no other has that row.

@@ -1,9 +1,9 @@
 //! The rows and totals of one set of statistics.
 
 use crate::plan::{Column, Plan};
-use crate::report::{Aggregation, Metric, Number, Row, Status, Total, Value};
+use crate::report::{Aggregation, Latency, Metric, Number, Row, Status, Total, Value};
 use crate::site::{Shapes, SiteData, SiteId};
-use crate::stats::{Cell, RowPlace, Stats, Tally, stddev};
+use crate::stats::{Cell, RowPlace, Stats, Tally, TensorSums, stddev};
 use indexmap::IndexMap;
 use opmeter_sdk::host::{ESTIMATED, SIMULATED};
 use std::sync::Arc;
@@ -24,6 +24,8 @@ impl Summary {
         let mut rows = Vec::with_capacity(called.len());
         for &(place, calls) in &called {
             let mut row = blank_row(&sites[calls.site.0], calls.counted, metrics);
+            row.outputs = calls.tensors.as_ref().map(TensorSums::outputs);
+            row.weights = calls.tensors.as_ref().map(TensorSums::weights);
             for column in &plan.columns {
                 row.values[column.metric] = value(stats, place, column, &metrics[column.metric]);
             }
@@ -34,12 +36,20 @@ impl Summary {
         for column in &plan.columns {
             totals[column.metric] = total(stats, column, &metrics[column.metric]);
         }
-        // Time on several threads at once adds up to more than passed.
-        if let (Some(clock), true) = (plan.clock, stats.has_worker_calls) {
-            totals[clock.metric].status = totals[clock.metric].status.max(Status::Estimated);
+        if let Some(clock) = plan.clock {
+            totals[clock.metric].unprofiled = latency(&stats.unprofiled);
         }
         Self { rows, row_sites: called.iter().map(|(_, calls)| calls.site).collect(), totals }
     }
+}
+
+fn latency(runs: &Cell) -> Option<Latency> {
+    (runs.counted.calls > 0).then(|| Latency {
+        runs: runs.counted.calls,
+        sum: runs.counted.sum,
+        median: runs.quantile(0.5).map(Number::Int),
+        p99: runs.quantile(0.99).map(Number::Int),
+    })
 }
 
 /// A site's row, with every value missing.

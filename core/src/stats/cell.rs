@@ -75,6 +75,12 @@ impl Cell {
         self.sketch.add(value);
     }
 
+    /// Counts one value at once, in a cell that never has staged ones.
+    pub fn count(&mut self, value: i64) {
+        self.add(value);
+        self.counted.add(&std::mem::take(&mut self.staged));
+    }
+
     /// Stages a value that lies inside this run's range, which shows that the row is staged already.
     /// Returns false, changing nothing, when the caller must stage the row and use `add`.
     #[inline(always)]

@@ -6,9 +6,11 @@ mod cell;
 mod kept;
 mod sketch;
 mod table;
+mod tensors;
 mod thread;
 
 pub use cell::{Cell, Tally, stddev};
 pub use kept::{KeepBudget, Kept};
 pub use table::{RowPlace, Stats};
+pub use tensors::{CallTensors, TensorList, TensorSums};
 pub use thread::{PhaseId, ThreadStats};

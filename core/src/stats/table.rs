@@ -1,6 +1,7 @@
 //! The statistics of one model and phase: a cell for each row and column.
 
 use super::cell::{Cell, Tally, square};
+use super::tensors::TensorSums;
 use crate::plan::Column;
 use crate::site::{SiteId, SiteMap};
 use opmeter_sdk::host::ESTIMATED;
@@ -21,6 +22,9 @@ pub struct RowCalls {
     /// Above zero once the open run has called it. The fast path leaves this alone and counts in the cells, so
     /// it is the true count only in a pass with no column.
     staged: u64,
+    /// Of the counted calls, where the executor describes them.
+    pub tensors: Option<TensorSums>,
+    staged_tensors: Option<TensorSums>,
 }
 
 /// It holds only the rows that were called, so a thread pays for the rows that it touches.
@@ -40,6 +44,8 @@ pub struct Stats {
     pub has_worker_calls: bool,
     /// Whether calls were counted that belong to no run.
     pub has_calls_outside_runs: bool,
+    /// The nanoseconds of each run that was made with the hooks off.
+    pub unprofiled: Cell,
 }
 
 impl Stats {
@@ -54,6 +60,7 @@ impl Stats {
             measured_runs: vec![0; columns],
             has_worker_calls: false,
             has_calls_outside_runs: false,
+            unprofiled: Cell::default(),
         };
         stats.add_row(SiteId::RUN);
         stats
@@ -63,7 +70,7 @@ impl Stats {
     fn add_row(&mut self, site: SiteId) -> RowPlace {
         let place = RowPlace(self.rows.len());
         self.places.insert(site, place.0);
-        self.rows.push(RowCalls { site, counted: 0, staged: 0 });
+        self.rows.push(RowCalls { site, counted: 0, staged: 0, tensors: None, staged_tensors: None });
         self.cells.resize_with(self.rows.len() * self.columns, Cell::default);
         place
     }
@@ -107,6 +114,17 @@ impl Stats {
         row
     }
 
+    /// Notes the outputs and weights of calls that are staged.
+    pub fn stage_tensors(&mut self, site: SiteId, tensors: TensorSums) {
+        let row = self.place_of(site);
+        tensors.add_to(&mut self.rows[row.0].staged_tensors);
+    }
+
+    /// What the staged calls add up to in a column.
+    pub fn staged_self_sum(&self, column: usize) -> i64 {
+        self.staged_rows.iter().fold(0, |sum, &row| sum.wrapping_add(self.cell(row, column).staged.self_sum()))
+    }
+
     pub fn has_staged_calls(&self) -> bool {
         self.staged_rows.iter().any(|&row| row != RowPlace::RUN)
     }
@@ -116,6 +134,9 @@ impl Stats {
         for &from in &other.staged_rows {
             let calls = &other.rows[from.0];
             let to = self.stage(calls.site, calls.staged);
+            if let Some(tensors) = calls.staged_tensors.clone() {
+                tensors.add_to(&mut self.rows[to.0].staged_tensors);
+            }
             for column in 0..self.columns {
                 self.cell_mut(to, column).stage_from(other.cell(from, column));
             }
@@ -156,7 +177,11 @@ impl Stats {
             let staged_count = std::mem::take(&mut self.rows[row.0].staged);
             let in_cell = columns.first().map(|column| &self.cell(row, column.index).staged);
             let calls = in_cell.map_or(staged_count, |tally| tally.calls + tally.missing);
-            self.rows[row.0].counted += calls;
+            let row = &mut self.rows[row.0];
+            row.counted += calls;
+            if let Some(tensors) = row.staged_tensors.take() {
+                tensors.add_to(&mut row.tensors);
+            }
         }
     }
 
@@ -188,6 +213,7 @@ impl Stats {
         }
         for row in self.staged_rows.drain(..) {
             self.rows[row.0].staged = 0;
+            self.rows[row.0].staged_tensors = None;
         }
     }
 
@@ -198,7 +224,9 @@ impl Stats {
         }
         for row in &mut self.rows {
             row.counted = 0;
+            row.tensors = None;
         }
+        self.unprofiled.reset();
         self.counted_runs = 0;
         self.measured_runs.fill(0);
         self.has_worker_calls = false;
@@ -220,11 +248,15 @@ impl Stats {
             }
             let to = self.place_of(calls.site);
             self.rows[to.0].counted += calls.counted;
+            if let Some(tensors) = calls.tensors.clone() {
+                tensors.add_to(&mut self.rows[to.0].tensors);
+            }
             for column in 0..self.columns {
                 self.cell_mut(to, column).merge(other.cell(from, column));
             }
         }
         self.counted_runs += other.counted_runs;
+        self.unprofiled.merge(&other.unprofiled);
         for (runs, other_runs) in self.measured_runs.iter_mut().zip(&other.measured_runs) {
             *runs += other_runs;
         }

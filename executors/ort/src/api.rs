@@ -2,9 +2,8 @@
 
 use crate::tables::{NODE_CATEGORY, Opaque, ProviderApi, VERSION};
 use opmeter_sdk::host::{c_text, text};
-use ort_sys::{OrtApi, OrtApiBase, OrtErrorCode, OrtGraph, OrtSessionOptions, OrtStatusPtr as Status};
+use ort_sys::{OrtApi, OrtApiBase, OrtErrorCode, OrtStatusPtr as Status};
 use std::ffi::CStr;
-use std::path::Path;
 use std::ptr::null;
 
 /// An error for ONNX Runtime, which works with any version of it.
@@ -39,46 +38,12 @@ impl Api {
     }
 
     /// Releases a status that ONNX Runtime has just returned.
-    fn succeeded(&self, status: Status) -> bool {
+    pub fn succeeded(&self, status: Status) -> bool {
         if !status.0.is_null() {
             // SAFETY: the status is ONNX Runtime's, and is not used again.
             unsafe { (self.main.ReleaseStatus)(status.0) }
         }
         status.0.is_null()
-    }
-
-    /// The number in one of a session's config entries.
-    ///
-    /// # Safety
-    /// `options` are a session's.
-    pub unsafe fn number_in(&self, options: *const OrtSessionOptions, key: &CStr) -> Option<u64> {
-        let mut buffer = [0u8; 32];
-        let mut length = buffer.len();
-        // SAFETY: the options are live, and the buffer has the stated length.
-        let status = unsafe {
-            (self.main.GetSessionConfigEntry)(options, key.as_ptr(), buffer.as_mut_ptr().cast(), &mut length)
-        };
-        if !self.succeeded(status) {
-            return None;
-        }
-        CStr::from_bytes_until_nul(&buffer).ok()?.to_str().ok()?.parse().ok()
-    }
-
-    /// The name of the graph's file, or for a model that was loaded from memory, the graph's own name.
-    ///
-    /// # Safety
-    /// `graph` is ONNX Runtime's, and live.
-    pub unsafe fn name_of(&self, graph: *const OrtGraph) -> String {
-        let (mut path, mut name) = (null(), null());
-        // SAFETY: the graph is live, and its texts last as long. One that is not set stays null, which reads as empty.
-        unsafe {
-            self.succeeded((self.main.Graph_GetModelPath)(graph, &mut path));
-            self.succeeded((self.main.Graph_GetName)(graph, &mut name));
-            match Path::new(&*text(path)).file_name() {
-                Some(file) => file.to_string_lossy().into_owned(),
-                None => text(name).into_owned(),
-            }
-        }
     }
 }
 
@@ -111,6 +76,11 @@ impl<'a> Event<'a> {
     pub fn argument(&self, key: &CStr) -> &'a [u8] {
         // SAFETY: the event is live, and the key is C text.
         self.text_from(|text| unsafe { (self.api.providers.event_argument)(self.raw, key.as_ptr(), text) })
+    }
+
+    /// `None` if it has no argument with this key, or if that is no number.
+    pub fn number(&self, key: &CStr) -> Option<u64> {
+        str::from_utf8(self.argument(key)).ok()?.parse().ok()
     }
 
     fn text_from(&self, get: impl FnOnce(*mut *const std::ffi::c_char) -> Status) -> &'a [u8] {

@@ -1,6 +1,5 @@
 //! A profiler that sessions are attached to: one that Python offers, or one that is made from the environment.
 
-use crate::sites::NodeSites;
 use hashbrown::HashMap;
 use opmeter_core::executor::{Devices, EmptyRun, Executor, HookCost, Naming, Tensors};
 use opmeter_core::{Config, Profiler, Result, lock};
@@ -27,7 +26,6 @@ static OFFERED: Mutex<BTreeMap<u64, Arc<Attached>>> = Mutex::new(BTreeMap::new()
 pub struct Attached {
     /// The profiler.
     pub profiler: Profiler,
-    pub(crate) sites: Mutex<NodeSites>,
     pub(crate) has_events: AtomicBool,
     /// How many sessions have wanted each model name.
     sessions_by_name: Mutex<HashMap<String, u64>>,
@@ -39,14 +37,13 @@ impl Attached {
     fn new(config: Config, own_job: Option<Job>) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             profiler: Profiler::for_executor(config, ONNX_RUNTIME)?,
-            sites: Mutex::default(),
             has_events: AtomicBool::new(false),
             sessions_by_name: Mutex::default(),
             own_job,
         }))
     }
 
-    /// Makes a profiler for the sessions whose config entry `opmeter.profiler` holds the returned number.
+    /// Makes a profiler that Python knows by the returned number.
     pub fn offer(config: Config) -> Result<u64> {
         static NEXT_NUMBER: AtomicU64 = AtomicU64::new(1);
         let (attached, number) = (Self::new(config, None)?, NEXT_NUMBER.fetch_add(1, Relaxed));
@@ -73,11 +70,6 @@ impl Attached {
         Self::new(job.config(), Some(job))
     }
 
-    /// False when no session kept the provider, or none has ONNX Runtime's profiling on.
-    pub fn has_events(&self) -> bool {
-        self.has_events.load(Relaxed)
-    }
-
     /// A model name that no other session of this profiler has: `wanted`, or `wanted #2` and so on.
     pub(crate) fn claim_model_name(&self, wanted: &str) -> String {
         let mut sessions = lock(&self.sessions_by_name);
@@ -91,8 +83,8 @@ impl Attached {
         static DELIVERED: AtomicUsize = AtomicUsize::new(0);
         let Some(job) = self.own_job.as_ref().filter(|_| !self.profiler.is_forked()) else { return };
         let report = self.profiler.report();
-        let message = if !self.has_events() {
-            "opmeter: nothing was measured, because ONNX Runtime's own profiling is off; call EnableProfiling\n".into()
+        let message = if !self.has_events.load(Relaxed) {
+            "opmeter: nothing was measured, because ONNX Runtime's own profiling was off in every run; call RunOptionsEnableProfiling\n".into()
         } else if job.paths().is_empty() {
             report.table()
         } else {

@@ -4,9 +4,6 @@
 
 use prost::Message;
 
-/// How many nodes the model has.
-pub const CALIBRATION_NODES: usize = 32;
-
 #[derive(Message)]
 struct Model {
     #[prost(int64, tag = "1")]
@@ -68,18 +65,18 @@ struct TensorType {
     shape: (),
 }
 
-/// An ONNX file: Identity nodes in a row, from the float scalar `v0`.
-pub fn calibration_model() -> Vec<u8> {
+/// An ONNX file: this many Identity nodes in a row, from the float scalar `v0`.
+pub fn calibration_model(nodes: usize) -> Vec<u8> {
     const FLOAT: i32 = 1;
     let value = |place: usize| format!("v{place}");
     let scalar =
         |name: String| ValueInfo { name, value_type: Type { tensor: TensorType { element: FLOAT, shape: () } } };
     let node = |place: usize| Node { input: value(place), output: value(place + 1), op_type: "Identity".into() };
     let graph = Graph {
-        nodes: (0..CALIBRATION_NODES).map(node).collect(),
+        nodes: (0..nodes).map(node).collect(),
         name: "chain".into(),
         input: scalar(value(0)),
-        output: scalar(value(CALIBRATION_NODES)),
+        output: scalar(value(nodes)),
     };
     Model { ir_version: 8, graph, opset_import: OperatorSet { version: 17 } }.encode_to_vec()
 }

@@ -4,32 +4,21 @@
 //!
 //! ```text
 //! event "model_run" starts      if the inputs are refused, nothing more comes
-//!   OnRunStart                  the run begins
-//!     event for the graph       begun as a call, and cancelled when it turns out not to be a node
+//!   OnRunStart                  the run begins; with profiling off, only this and OnRunEnd come
+//!     event for the graph
 //!       event for each node     a call; in parallel mode these come on other threads, with nothing around them
+//!         event for each graph that a Loop, If or Scan runs, with its nodes inside
 //!   OnRunEnd                    the run ends
 //! event "model_run" stops
 //! ```
 
 use crate::api::Event;
-use crate::attached::Attached;
-use opmeter_core::{Outcome, PhaseName, Profiler, Result, RunToken, current_phase, lock};
+use crate::session::{Caller, Listener, Session};
+use crate::sites::GraphId;
+use opmeter_core::{Employer, Outcome, PhaseName, Result, RunToken, current_phase, lock};
 use std::cell::RefCell;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
-
-/// One of ONNX Runtime's sessions, which is one model of its profiler.
-pub struct Session {
-    pub attached: Arc<Attached>,
-    /// From its graph, while it is being set up.
-    wanted_name: Mutex<String>,
-    /// Set once the session is set up. Events before that belong to no run.
-    model: OnceLock<String>,
-    open_runs: AtomicUsize,
-    /// The most top-level nodes that one run has made on its own thread.
-    most_nodes: AtomicUsize,
-    has_workers: AtomicBool,
-}
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Something that has begun on a thread and not yet ended.
 struct Frame {
@@ -39,33 +28,62 @@ struct Frame {
 
 enum FrameKind {
     /// An event around a run, with the phase that the run would have.
-    Inference(PhaseName),
-    /// With the top-level nodes that have ended in it so far; `None` until its first event.
-    Run { token: RunToken, nodes: Option<usize> },
-    /// An event inside a run on this thread.
-    Call,
+    Inference {
+        phase: PhaseName,
+        listener: Arc<Listener>,
+    },
+    Run(OpenRun),
+    /// With the nodes that have started in it.
+    Graph {
+        id: GraphId,
+        nodes: usize,
+    },
+    /// A node, at its place in the order of its graph.
+    Call {
+        graph: GraphId,
+        place: usize,
+    },
     /// An event on what seems to be a worker of a run on another thread. If a run follows, it was an inference.
-    WorkerCall(PhaseName),
+    WorkerCall {
+        phase: PhaseName,
+        place: usize,
+    },
+}
+
+struct OpenRun {
+    token: RunToken,
+    /// The top-level nodes that it made on this thread; `None` until its graph's event has stopped.
+    nodes: Option<usize>,
+    /// Whether a call is open for the wait that follows its last node.
+    is_waiting: bool,
+}
+
+/// A run that has reached `OnRunEnd`, and that the profiler has not been told of.
+pub struct EndedRun {
+    pub token: RunToken,
+    /// As far as its events show.
+    pub outcome: Outcome,
 }
 
 impl Frame {
-    /// Takes back the call of an event that was taken for a worker's, and gives the phase of an inference.
-    fn settle_as_inference(&self) -> Option<&PhaseName> {
-        match &self.kind {
-            FrameKind::Inference(phase) => Some(phase),
-            FrameKind::WorkerCall(phase) => {
-                // It fails only if the profiler was switched off when the event started.
-                let _ = self.session.profiler().cancel();
-                Some(phase)
-            }
-            FrameKind::Run { .. } | FrameKind::Call => None,
+    fn is_before_a_run(&self) -> bool {
+        matches!(self.kind, FrameKind::Inference { .. } | FrameKind::WorkerCall { .. })
+    }
+
+    /// Takes back the call of an event that was taken for a worker's.
+    fn take_back_call(&self) {
+        if let FrameKind::WorkerCall { .. } = self.kind {
+            // It fails only if the profiler was switched off when the event started.
+            let _ = self.session.profiler().cancel();
         }
     }
 
-    fn count_as_refused(self) {
-        // Inside a run that the user marked, it is that run that fails.
-        if let Some(phase) = self.settle_as_inference().filter(|_| !self.session.profiler().is_inside_run()) {
-            self.session.count_refused(phase);
+    /// The Python package accounts for its own refused runs.
+    fn count_as_refused(&self) {
+        if let FrameKind::Inference { phase, .. } | FrameKind::WorkerCall { phase, .. } = &self.kind
+            && self.session.caller == Caller::Program
+        {
+            self.session.profiler().count_run_without_hook(self.session.model(), phase, Outcome::Failed);
         }
     }
 }
@@ -74,34 +92,29 @@ impl Frame {
 struct ThreadEvents {
     /// Outermost first.
     frames: Vec<Frame>,
-    /// Whether this thread has begun a run. ONNX Runtime's workers never do.
+    /// Whether this thread has asked for a run. ONNX Runtime's workers for parallel mode never do.
     is_caller: bool,
 }
 
 thread_local!(static EVENTS: RefCell<ThreadEvents> = RefCell::default());
 
 /// Does nothing on a thread that is exiting, or inside a collector's hook.
-fn with_events(work: impl FnOnce(&mut ThreadEvents)) {
-    let _ = EVENTS.try_with(|events| events.try_borrow_mut().map(|mut events| work(&mut events)));
-}
-
-/// Accounts for inferences that were refused on this thread and that nothing has followed. Call it between inferences.
-pub fn count_refused_runs() {
-    with_events(ThreadEvents::count_all_refused);
+fn with_events<T>(work: impl FnOnce(&mut ThreadEvents) -> T) -> Option<T> {
+    EVENTS.try_with(|events| Some(work(&mut *events.try_borrow_mut().ok()?))).ok()?
 }
 
 impl ThreadEvents {
     /// Nothing else starts between an inference's event and its run, so when something does, it was refused.
     fn count_refused_inferences(&mut self) {
-        while let Some(frame) = self.frames.pop_if(|frame| matches!(frame.kind, FrameKind::Inference(_))) {
+        while let Some(frame) = self.frames.pop_if(|frame| matches!(frame.kind, FrameKind::Inference { .. })) {
             frame.count_as_refused();
         }
     }
 
     /// For a thread that has shown itself to be a caller. What was taken for a worker's call was then a refused inference too.
     fn count_all_refused(&mut self) {
-        let is_inference = |frame: &mut Frame| matches!(frame.kind, FrameKind::Inference(_) | FrameKind::WorkerCall(_));
-        while let Some(frame) = self.frames.pop_if(is_inference) {
+        while let Some(frame) = self.frames.pop_if(|frame| frame.is_before_a_run()) {
+            frame.take_back_call();
             frame.count_as_refused();
         }
     }
@@ -116,11 +129,8 @@ impl ThreadEvents {
         self.frames.pop().map(|frame| frame.kind)
     }
 
-    /// Counts a node that has ended, if it lay directly in the event of its run's graph.
-    fn count_node(&mut self) {
-        if let [.., Frame { kind: FrameKind::Run { nodes: Some(nodes), .. }, .. }, _graph] = &mut self.frames[..] {
-            *nodes += 1;
-        }
+    fn push(&mut self, session: &Arc<Session>, kind: FrameKind) {
+        self.frames.push(Frame { session: Arc::clone(session), kind });
     }
 }
 
@@ -128,144 +138,182 @@ impl ThreadEvents {
 impl Drop for ThreadEvents {
     fn drop(&mut self) {
         for frame in &self.frames {
-            if let FrameKind::Inference(phase) | FrameKind::WorkerCall(phase) = &frame.kind {
-                frame.session.count_refused(phase);
-            }
+            frame.count_as_refused();
         }
     }
 }
 
-impl Session {
-    pub fn new(attached: Arc<Attached>) -> Self {
-        Self {
-            attached,
-            wanted_name: Mutex::new("session".into()),
-            model: OnceLock::new(),
-            open_runs: AtomicUsize::new(0),
-            most_nodes: AtomicUsize::new(0),
-            has_workers: AtomicBool::new(false),
+/// Accounts for inferences that were refused on this thread and that nothing has followed. Call it between inferences.
+pub fn count_refused_runs() {
+    with_events(ThreadEvents::count_all_refused);
+}
+
+/// Says that this thread is about to make a run, so that none of its events is taken for a worker's.
+pub fn expect_run() {
+    with_events(|events| events.is_caller = true);
+}
+
+/// `open` is told whether the run has events, and begins it.
+pub fn run_starts(session: &Arc<Session>, open: impl FnOnce(bool) -> RunToken) {
+    with_events(|events| {
+        events.is_caller = true;
+        let own_event = events.frames.pop_if(|frame| Arc::ptr_eq(&frame.session, session) && frame.is_before_a_run());
+        own_event.iter().for_each(Frame::take_back_call);
+        events.count_all_refused();
+        // So that no event of the run allocates.
+        events.frames.reserve(8);
+        session.open_runs.fetch_add(1, Relaxed);
+
+        let token = open(own_event.is_some());
+        if let Some(Frame { kind: FrameKind::Inference { listener, .. }, .. }) = &own_event {
+            listener.run_number.store(token.run_number(), Relaxed);
         }
-    }
+        events.push(session, FrameKind::Run(OpenRun { token, nodes: None, is_waiting: false }));
+    });
+}
 
-    fn profiler(&self) -> &Profiler {
-        &self.attached.profiler
+pub fn run_ends(session: &Session) -> Option<EndedRun> {
+    let run = with_events(|events| {
+        events.count_refused_inferences();
+        let FrameKind::Run(_) = events.innermost_of(session)? else { return None };
+        events.pop_of(session)
+    });
+    let FrameKind::Run(run) = run?? else { return None };
+    if run.is_waiting {
+        let wait = || lock(&session.sites).wait.clone().expect("a run waits only once there is a row for that");
+        // It fails only if the profiler was switched off when the wait began.
+        let _ = session.profiler().stop_as(wait);
     }
+    session.open_runs.fetch_sub(1, Relaxed);
+    Some(EndedRun { token: run.token, outcome: outcome_of(session, run.nodes) })
+}
 
-    /// Takes the name of a graph that is being set up. The main graph comes after those inside it, so its name stays.
-    pub fn saw_graph(&self, name: String) {
-        if !name.is_empty() {
-            *lock(&self.wanted_name) = name;
+/// ONNX Runtime does not tell providers that a node failed. But every whole run makes all top-level nodes, so
+/// one that made fewer than an earlier run was cut short. The Python package knows better, and says so later.
+fn outcome_of(session: &Session, nodes: Option<usize>) -> Outcome {
+    let Some(nodes) = nodes else { return Outcome::Unseen };
+    let is_cut_short = nodes < session.most_nodes.fetch_max(nodes, Relaxed) && !session.has_workers.load(Relaxed);
+    if is_cut_short && session.caller == Caller::Program { Outcome::Failed } else { Outcome::Completed }
+}
+
+/// Fails this thread's run of a session, if an exception has left it open.
+pub fn fail_open_run(session: &Session) {
+    with_events(|events| {
+        let is_its = |frame: &Frame| std::ptr::eq(&*frame.session, session) && matches!(frame.kind, FrameKind::Run(_));
+        if let Some(place) = events.frames.iter().rposition(is_its)
+            && let Some(Frame { kind: FrameKind::Run(run), .. }) = events.frames.drain(place..).next()
+        {
+            fail_run(session, run);
         }
-    }
+    });
+}
 
-    fn model(&self) -> &str {
-        self.model.get_or_init(|| self.attached.claim_model_name(&lock(&self.wanted_name)))
-    }
+fn fail_run(session: &Session, run: OpenRun) {
+    session.profiler().close_run(run.token, Outcome::Failed);
+    session.open_runs.fetch_sub(1, Relaxed);
+}
 
-    fn count_refused(&self, phase: &PhaseName) {
-        self.profiler().count_refused_run(self.model(), phase);
+pub fn event_starts(listener: &Arc<Listener>) {
+    let session = &listener.session;
+    if !listener.is_set_up.load(Relaxed) {
+        session.is_profiled_whole.store(true, Relaxed);
+        session.attached.has_events.store(true, Relaxed);
+        return;
     }
-
-    pub fn run_starts(self: &Arc<Self>) {
-        with_events(|events| {
-            events.is_caller = true;
-            let own_event = events.frames.pop_if(|frame| Arc::ptr_eq(&frame.session, self));
-            let own_phase = own_event.as_ref().and_then(Frame::settle_as_inference).cloned();
-            events.count_all_refused();
-            match own_phase {
-                Some(phase) => {
-                    events.frames.push(Frame { session: Arc::clone(self), kind: FrameKind::Inference(phase) })
-                }
-                None => events.frames.extend(own_event),
+    with_events(|events| {
+        events.count_refused_inferences();
+        let is_caller = events.is_caller;
+        let kind = match events.innermost_of(session) {
+            Some(FrameKind::Run(_)) => FrameKind::Graph { id: GraphId::MAIN, nodes: 0 },
+            Some(FrameKind::Graph { id, nodes }) => {
+                *nodes += 1;
+                FrameKind::Call { graph: *id, place: *nodes - 1 }
             }
-            // So that no event of the run allocates.
-            events.frames.reserve(8);
-            self.open_runs.fetch_add(1, Relaxed);
-            let token = self.profiler().open_run(self.model());
-            events.frames.push(Frame { session: Arc::clone(self), kind: FrameKind::Run { token, nodes: None } });
-        });
-    }
-
-    pub fn run_ends(&self) {
-        with_events(|events| {
-            events.count_refused_inferences();
-            if let Some(FrameKind::Run { .. }) = events.innermost_of(self)
-                && let Some(FrameKind::Run { token, nodes }) = events.pop_of(self)
-            {
-                self.close_run(token, self.outcome_of(nodes));
+            Some(FrameKind::Call { graph, place }) => FrameKind::Graph { id: graph.inside(*place), nodes: 0 },
+            Some(FrameKind::WorkerCall { place, .. }) => {
+                FrameKind::Graph { id: GraphId::MAIN.inside(*place), nodes: 0 }
             }
-        });
-    }
-
-    /// ONNX Runtime does not tell providers that a node failed. But every whole run makes all top-level nodes, so
-    /// one that made fewer than an earlier run was cut short.
-    fn outcome_of(&self, nodes: Option<usize>) -> Outcome {
-        let Some(nodes) = nodes else { return Outcome::Unseen };
-        let is_cut_short = nodes < self.most_nodes.fetch_max(nodes, Relaxed) && !self.has_workers.load(Relaxed);
-        if is_cut_short { Outcome::Failed } else { Outcome::Completed }
-    }
-
-    fn close_run(&self, token: RunToken, outcome: Outcome) {
-        self.profiler().close_run(token, outcome);
-        self.open_runs.fetch_sub(1, Relaxed);
-    }
-
-    pub fn event_starts(self: &Arc<Self>) {
-        self.attached.has_events.store(true, Relaxed);
-        let Some(model) = self.model.get() else { return };
-        with_events(|events| {
-            events.count_refused_inferences();
-            let may_be_worker = !events.is_caller && self.open_runs.load(Relaxed) > 0;
-            let kind = match events.innermost_of(self) {
-                Some(FrameKind::Run { nodes, .. }) => {
-                    nodes.get_or_insert(0);
-                    FrameKind::Call
-                }
-                Some(FrameKind::Call) => FrameKind::Call,
-                Some(FrameKind::WorkerCall(_)) => FrameKind::WorkerCall(current_phase()),
-                _ if may_be_worker => FrameKind::WorkerCall(current_phase()),
-                _ => FrameKind::Inference(current_phase()),
+            Some(FrameKind::Inference { .. }) | None => outermost_event(listener, is_caller),
+        };
+        let is_call = matches!(kind, FrameKind::Call { .. } | FrameKind::WorkerCall { .. });
+        events.push(session, kind);
+        if is_call {
+            let employer = match listener.is_for_one_run {
+                true => Employer::Run(listener.run_number.load(Relaxed)),
+                false => Employer::Model(session.model()),
             };
-            let is_call = !matches!(kind, FrameKind::Inference(_));
-            events.frames.push(Frame { session: Arc::clone(self), kind });
-            if is_call {
-                self.profiler().start_unnamed_for(model);
-            }
-        });
-    }
+            session.profiler().start_unnamed_for(employer);
+        }
+    });
+}
 
-    pub fn event_stops(&self, event: &Event<'_>) -> Result<()> {
-        if self.model.get().is_none() {
-            if event.name() == b"session_initialization" {
-                self.model();
-            }
+/// An event with nothing of its session around it on its thread.
+fn outermost_event(listener: &Arc<Listener>, is_caller: bool) -> FrameKind {
+    let (session, phase) = (&listener.session, current_phase());
+    session.attached.has_events.store(true, Relaxed);
+    if listener.is_for_one_run && listener.run_number.load(Relaxed) != 0 {
+        return FrameKind::WorkerCall { phase, place: listener.worker_nodes.fetch_add(1, Relaxed) };
+    }
+    // The listener of a whole session cannot tell a worker from a thread that begins its first run, and guesses.
+    if !listener.is_for_one_run && !is_caller && session.open_runs.load(Relaxed) > 0 {
+        return FrameKind::WorkerCall { phase, place: 0 };
+    }
+    FrameKind::Inference { phase, listener: Arc::clone(listener) }
+}
+
+pub fn event_stops(listener: &Listener, event: &Event<'_>) -> Result<()> {
+    let session = &*listener.session;
+    if !listener.is_set_up.load(Relaxed) {
+        listener.is_set_up.store(event.name() == b"session_initialization", Relaxed);
+        return Ok(());
+    }
+    let stopped = with_events(|events| {
+        // A custom operator may have run another session, and had its inputs refused.
+        if events.innermost_of(session).is_none() {
+            events.count_refused_inferences();
+        }
+        // The frame of an inference went when its run began. What is innermost now may be the node that made that run.
+        let is_in_a_node =
+            matches!(events.innermost_of(session), Some(FrameKind::Call { .. } | FrameKind::WorkerCall { .. }));
+        if is_in_a_node && !event.is_node() {
             return Ok(());
         }
-        let mut stopped = Ok(());
-        with_events(|events| {
-            // A custom operator may have run another session, and had its inputs refused.
-            if events.innermost_of(self).is_none() {
-                events.count_refused_inferences();
+        match events.pop_of(session) {
+            Some(FrameKind::Call { graph, .. }) => stop_node(session, event, graph),
+            Some(FrameKind::WorkerCall { .. }) => {
+                stop_node(session, event, GraphId::MAIN).map(|()| session.has_workers.store(true, Relaxed))
             }
-            stopped = match events.pop_of(self) {
-                Some(FrameKind::Call) if event.is_node() => self.stop_node(event).map(|()| events.count_node()),
-                Some(FrameKind::WorkerCall(_)) if event.is_node() => {
-                    self.stop_node(event).map(|()| self.has_workers.store(true, Relaxed))
+            Some(FrameKind::Graph { nodes, .. }) => {
+                if let Some(FrameKind::Run(run)) = events.innermost_of(session) {
+                    main_graph_stops(session, run, nodes);
                 }
-                Some(FrameKind::Call | FrameKind::WorkerCall(_)) => self.profiler().cancel(),
-                // The inference has ended with no `OnRunEnd`, which an exception skips.
-                Some(FrameKind::Run { token, .. }) => {
-                    self.close_run(token, Outcome::Failed);
-                    events.pop_of(self);
-                    Ok(())
-                }
-                Some(FrameKind::Inference(_)) | None => Ok(()),
-            };
-        });
-        stopped
-    }
+                Ok(())
+            }
+            // The inference has ended with no `OnRunEnd`, which an exception skips.
+            Some(FrameKind::Run(run)) => {
+                fail_run(session, run);
+                Ok(())
+            }
+            Some(FrameKind::Inference { .. }) | None => Ok(()),
+        }
+    });
+    stopped.unwrap_or(Ok(()))
+}
 
-    fn stop_node(&self, event: &Event<'_>) -> Result<()> {
-        self.profiler().stop_as(|| lock(&self.attached.sites).site_of(event, self.profiler()))
+fn stop_node(session: &Session, event: &Event<'_>, graph: GraphId) -> Result<()> {
+    let profiler = session.profiler();
+    let stopped = profiler.stop_described(|| lock(&session.sites).describe(event, graph, profiler));
+    if !session.has_profiled_node.load(Relaxed) {
+        session.has_profiled_node.store(true, Relaxed);
+    }
+    stopped
+}
+
+/// Between a run's last node and its end, ONNX Runtime waits for the outputs that are on a device.
+fn main_graph_stops(session: &Session, run: &mut OpenRun, nodes: usize) {
+    run.nodes = Some(nodes);
+    if !run.is_waiting && session.profiler().is_measuring() && lock(&session.sites).wait.is_some() {
+        run.is_waiting = true;
+        session.profiler().start_unnamed();
     }
 }

@@ -4,37 +4,45 @@
 
 use crate::api::{Api, Event, failure};
 use crate::attached::Attached;
-use crate::events::{Session, count_refused_runs};
+use crate::handle::make_expected_session;
+use crate::session::{Caller, Listener, Session};
+use crate::switch::RunOptions;
 use crate::tables::{FactoryTable, ListenerTable, Opaque, ProviderTable, VERSION};
-use opmeter_sdk::host::{array, catch_panic};
+use crate::{events, graph, requests};
+use opmeter_sdk::host::{array, catch_panic, text};
 use ort_sys::{
     OrtApiBase, OrtGraph, OrtHardwareDevice, OrtHardwareDeviceType, OrtSessionOptions, OrtStatusPtr as Status,
 };
 use std::ffi::{c_char, c_void};
 use std::ptr::{null, null_mut};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 const OK: Status = Status(null_mut());
+/// The name under which the Python package registers the library.
+const PACKAGE_REGISTRATION: &str = "opmeter.ort";
 
 #[repr(C)]
 struct Factory {
     table: FactoryTable,
     api: Api,
+    /// Whether the Python package registered it. The provider is then on offer to every session of the process, and
+    /// must do nothing in those that the package has not asked for.
+    is_the_packages: bool,
 }
 
 #[repr(C)]
 struct Provider {
     table: ProviderTable,
     api: &'static Api,
-    /// `None` when the profiler that the session's options name is gone.
+    /// `None` in a session that is not profiled.
     session: Option<Arc<Session>>,
 }
 
 #[repr(C)]
-struct Listener {
+struct ListenerObject {
     table: ListenerTable,
-    api: &'static Api,
-    session: Arc<Session>,
+    listener: Arc<Listener>,
 }
 
 /// Turns an error or a panic into a status for ONNX Runtime.
@@ -50,11 +58,16 @@ extern "C" fn name(_: Opaque) -> *const c_char {
     c"OpmeterExecutionProvider".as_ptr()
 }
 
-/// The body of `CreateEpFactories`. The one factory lasts as long as the process.
+/// The body of `CreateEpFactories`. A factory lasts as long as the process, since sessions can outlive its registration.
 ///
 /// # Safety
 /// The arguments are those that ONNX Runtime gives that function.
-pub unsafe fn create_factories(base: Opaque, factories: *mut Opaque, count: *mut usize) -> *mut c_void {
+pub unsafe fn create_factories(
+    registration: *const c_char,
+    base: Opaque,
+    factories: *mut Opaque,
+    count: *mut usize,
+) -> *mut c_void {
     extern "C" fn vendor(_: Opaque) -> *const c_char {
         c"opmeter".as_ptr()
     }
@@ -72,7 +85,6 @@ pub unsafe fn create_factories(base: Opaque, factories: *mut Opaque, count: *mut
         unsafe { *transfer = null() };
         OK
     }
-    static FACTORY: OnceLock<Factory> = OnceLock::new();
 
     // SAFETY: the base is ONNX Runtime's, and lasts as long as the process.
     let base = unsafe { &*base.cast::<OrtApiBase>() };
@@ -94,9 +106,10 @@ pub unsafe fn create_factories(base: Opaque, factories: *mut Opaque, count: *mut
         is_stream_aware,
         later: [0; 32],
     };
-    // SAFETY: ONNX Runtime gives room for at least one factory, and a place for their number.
+    // SAFETY: ONNX Runtime gives the name as C text, room for at least one factory, and a place for their number.
     unsafe {
-        *factories = std::ptr::from_ref(FACTORY.get_or_init(|| Factory { table, api })).cast();
+        let is_the_packages = text(registration) == PACKAGE_REGISTRATION;
+        *factories = Box::into_raw(Box::new(Factory { table, api, is_the_packages })).cast();
         *count = 1;
     }
     null_mut()
@@ -129,20 +142,16 @@ unsafe extern "C" fn create_provider(
     _devices: Opaque,
     _metadata: Opaque,
     _device_count: usize,
-    options: *const OrtSessionOptions,
+    _options: *const OrtSessionOptions,
     _logger: Opaque,
     result: *mut Opaque,
 ) -> Status {
     // SAFETY: ONNX Runtime passes our factory, which lasts as long as the process.
-    let api = unsafe { &(*factory.cast::<Factory>()).api };
+    let Factory { api, is_the_packages, .. } = unsafe { &*factory.cast() };
     guard(api, || {
-        // SAFETY: ONNX Runtime passes the options of the session that is being made.
-        let attached = match unsafe { api.number_in(options, c"opmeter.profiler") } {
-            Some(number) => Attached::offered(number),
-            None => Some(Attached::from_environment()?),
-        };
-        if let Some(attached) = &attached {
-            attached.profiler.describe("onnxruntime_version", &*api.version);
+        let mut session = make_expected_session(api);
+        if session.is_none() && !is_the_packages {
+            session = Some(Arc::new(Session::new(api, Attached::from_environment()?, Caller::Program)));
         }
         let table = ProviderTable {
             version: VERSION,
@@ -155,7 +164,7 @@ unsafe extern "C" fn create_provider(
             create_profiler,
             later: [0; 32],
         };
-        let provider = Provider { table, api, session: attached.map(Session::new).map(Arc::new) };
+        let provider = Provider { table, api, session };
         // SAFETY: ONNX Runtime gives a place for the result.
         unsafe { *result = Box::into_raw(Box::new(provider)).cast() };
         Ok(())
@@ -167,8 +176,8 @@ unsafe extern "C" fn release_provider(_factory: Opaque, provider: Opaque) {
     let provider = unsafe { Box::from_raw(provider.cast::<Provider>().cast_mut()) };
     // This function has no way to report a failure.
     let _ = catch_panic(move || {
-        count_refused_runs();
-        if let Some(session) = &provider.session {
+        if let Some(session) = provider.session.as_ref().filter(|session| session.caller == Caller::Program) {
+            events::count_refused_runs();
             session.attached.deliver_own_job();
         }
     });
@@ -189,34 +198,44 @@ unsafe fn with_session(provider: Opaque, work: impl FnOnce(&Api, &Arc<Session>))
     })
 }
 
-/// Claims no node, and only learns the model's name.
+/// Claims no node, and only learns the model's name and weights.
 unsafe extern "C" fn capability(provider: Opaque, graph: *const OrtGraph, _claims: Opaque) -> Status {
     // SAFETY: ONNX Runtime passes our provider, and a graph that lasts for this call.
-    unsafe { with_session(provider, |api, session| session.saw_graph(api.name_of(graph))) }
+    unsafe { with_session(provider, |api, session| session.saw_graph(graph::read(api, graph))) }
 }
 
-unsafe extern "C" fn on_run_start(provider: Opaque, _run_options: Opaque) -> Status {
+unsafe extern "C" fn on_run_start(provider: Opaque, run_options: Opaque) -> Status {
     // SAFETY: ONNX Runtime passes our provider.
-    unsafe { with_session(provider, |_, session| session.run_starts()) }
+    unsafe { with_session(provider, |_, session| requests::run_starts(session, RunOptions(run_options.addr()))) }
 }
 
 unsafe extern "C" fn on_run_end(provider: Opaque, _run_options: Opaque, _sync_stream: bool) -> Status {
     // SAFETY: ONNX Runtime passes our provider.
-    unsafe { with_session(provider, |_, session| session.run_ends()) }
+    unsafe { with_session(provider, |_, session| requests::run_ends(session)) }
 }
 
 unsafe extern "C" fn create_profiler(provider: Opaque, result: *mut Opaque) -> Status {
     extern "C" fn start_profiling(_: Opaque, _: i64) -> Status {
         OK
     }
-    extern "C" fn end_profiling(_: Opaque, _: Opaque) -> Status {
+    unsafe extern "C" fn end_profiling(object: Opaque, _: Opaque) -> Status {
+        // SAFETY: ONNX Runtime passes our listener.
+        let ListenerObject { listener, .. } = unsafe { &*object.cast() };
+        if !listener.is_for_one_run {
+            listener.session.is_profiled_whole.store(false, Relaxed);
+        }
         OK
     }
-    unsafe extern "C" fn release(listener: Opaque) {
+    unsafe extern "C" fn release(object: Opaque) {
         // SAFETY: ONNX Runtime hands back the box from `create_profiler`, once.
-        let listener = unsafe { Box::from_raw(listener.cast::<Listener>().cast_mut()) };
+        let object = unsafe { Box::from_raw(object.cast::<ListenerObject>().cast_mut()) };
         // This function has no way to report a failure.
-        let _ = catch_panic(move || drop(listener));
+        let _ = catch_panic(move || {
+            // The listener of a single run goes when that run returns, on its thread.
+            if object.listener.is_for_one_run && object.listener.run_number.load(Relaxed) == 0 {
+                events::count_refused_runs();
+            }
+        });
     }
     let table = ListenerTable {
         version: VERSION,
@@ -229,28 +248,31 @@ unsafe extern "C" fn create_profiler(provider: Opaque, result: *mut Opaque) -> S
     };
     // SAFETY: ONNX Runtime passes our provider, and a place for the result.
     unsafe {
-        let Provider { api, session, .. } = &*provider.cast();
-        *result = match session.clone() {
-            Some(session) => Box::into_raw(Box::new(Listener { table, api, session })).cast(),
+        let Provider { session, .. } = &*provider.cast();
+        *result = match session.as_ref().filter(|session| !session.profiler().is_forked()) {
+            Some(session) => {
+                Box::into_raw(Box::new(ListenerObject { table, listener: Arc::new(session.new_listener()) })).cast()
+            }
             None => null(),
         };
     }
     OK
 }
 
-unsafe extern "C" fn start_event(listener: Opaque, _id: u64) -> Status {
+unsafe extern "C" fn start_event(object: Opaque, _id: u64) -> Status {
     // SAFETY: ONNX Runtime passes our listener.
-    let Listener { api, session, .. } = unsafe { &*listener.cast() };
-    guard(api, || {
-        session.event_starts();
+    let ListenerObject { listener, .. } = unsafe { &*object.cast() };
+    guard(listener.session.api, || {
+        events::event_starts(listener);
         Ok(())
     })
 }
 
-unsafe extern "C" fn stop_event(listener: Opaque, _id: u64, event: Opaque) -> Status {
+unsafe extern "C" fn stop_event(object: Opaque, _id: u64, event: Opaque) -> Status {
     // SAFETY: ONNX Runtime passes our listener, and an event that lasts for this call.
     unsafe {
-        let Listener { api, session, .. } = &*listener.cast();
-        guard(api, || session.event_stops(&Event::new(api, event)))
+        let ListenerObject { listener, .. } = &*object.cast();
+        let api = listener.session.api;
+        guard(api, || events::event_stops(listener, &Event::new(api, event)))
     }
 }

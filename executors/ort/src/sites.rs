@@ -1,72 +1,134 @@
-//! From the texts of a node's event to its site.
+//! From the texts of a node's event to its site, its outputs and its weights.
 
 use crate::api::Event;
+use crate::types::types_in;
+use crate::weights::{Call, ModelNodes};
 use hashbrown::HashMap;
 use opmeter_core::executor::HOST_DEVICE;
-use opmeter_core::{Profiler, Shapes, Site, SiteInfo, TensorType};
-use std::collections::BTreeMap;
+use opmeter_core::{CallTensors, Profiler, Shapes, Site, SiteInfo, TensorList};
+use std::sync::Arc;
 
-/// ONNX Runtime names a node only in text, so each call hashes that. It happens after the clock has stopped.
-#[derive(Default)]
-pub struct NodeSites {
-    /// A buffer for the key, so that a look-up allocates nothing.
-    key: Vec<u8>,
-    by_texts: HashMap<Vec<u8>, Site>,
-}
+/// Tells the graphs of one model apart. ONNX Runtime does not say which graph a node is in, so this is made from
+/// the places of the nodes around that graph.
+#[derive(Clone, Copy, PartialEq)]
+pub struct GraphId(u64);
 
-impl NodeSites {
-    pub fn site_of(&mut self, event: &Event<'_>, profiler: &Profiler) -> Site {
-        let texts = [
-            event.name(),
-            event.argument(c"op_name"),
-            event.argument(c"provider"),
-            event.argument(c"input_type_shape"),
-        ];
-        self.key.clear();
-        for text in texts {
-            self.key.extend_from_slice(text);
-            self.key.push(0);
-        }
-        if let Some(site) = self.by_texts.get(&self.key) {
-            return site.clone();
-        }
+impl GraphId {
+    pub const MAIN: Self = Self(0);
 
-        let [name, op, provider, inputs] = texts.map(String::from_utf8_lossy);
-        let device =
-            if provider == "CPUExecutionProvider" { HOST_DEVICE.into() } else { format!("{provider} (host side)") };
-        let info = SiteInfo::new(name.strip_suffix("_kernel_time").unwrap_or(&name), &op, &device);
-        let site = profiler.intern_with_shapes(&info, shapes_of(&inputs));
-        // There is no end to the texts that lead to an overflow row, so those are not remembered.
-        if !site.is_overflow() {
-            self.by_texts.insert(self.key.clone(), site.clone());
-        }
-        site
+    /// The graph inside the node that runs at this place in this graph.
+    pub fn inside(self, place: usize) -> Self {
+        Self(self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(place as u64 + 1))
     }
 }
 
-/// Reads a list of tensors as an event has it: `[{"float":[1,64]},{"int64":[]}]`.
-fn shapes_of(inputs: &str) -> Shapes {
-    let Ok(tensors) = serde_json::from_str::<Vec<BTreeMap<String, Vec<i64>>>>(inputs) else {
-        return Shapes::from_text(inputs);
-    };
-    Shapes::of(tensors.into_iter().flatten().map(|(element, shape)| tensor_type(element, shape)).collect())
+/// What is known about the calls of one node with one set of input shapes.
+struct Known {
+    site: Site,
+    /// The text that `tensors` was made from. Only the latest is kept, since there may be no end to them.
+    outputs: Vec<u8>,
+    tensors: Option<Arc<CallTensors>>,
 }
 
-fn tensor_type(element: String, shape: Vec<i64>) -> TensorType {
-    // These two are spelt as under the other executors.
-    let element = match element.as_str() {
-        "float" => "float32".into(),
-        "double" => "float64".into(),
-        _ => element,
-    };
-    let element_bytes = match element.as_str() {
-        "bool" | "int8" | "uint8" => Some(1u64),
-        "float16" | "bfloat16" | "int16" | "uint16" => Some(2),
-        "float32" | "int32" | "uint32" => Some(4),
-        "float64" | "int64" | "uint64" => Some(8),
-        _ => None,
-    };
-    let bytes = element_bytes
-        .and_then(|bytes| shape.iter().try_fold(bytes, |bytes, &size| bytes.checked_mul(size.try_into().ok()?)));
-    TensorType { element, shape, bytes }
+/// The sites of one session. ONNX Runtime names a node only in text, so each call hashes that, after its window.
+#[derive(Default)]
+pub struct NodeSites {
+    pub nodes: ModelNodes,
+    /// A buffer for the key, so that a look-up allocates nothing.
+    key: Vec<u8>,
+    by_texts: HashMap<Vec<u8>, Known>,
+    /// For each name, the graphs in which a node has had it, in the order in which they first did.
+    graphs_by_name: HashMap<String, Vec<GraphId>>,
+    /// The row for time spent waiting for a device, once a node has run on one.
+    pub wait: Option<Site>,
+}
+
+impl NodeSites {
+    pub fn describe(
+        &mut self,
+        event: &Event<'_>,
+        graph: GraphId,
+        profiler: &Profiler,
+    ) -> (Site, Option<Arc<CallTensors>>) {
+        self.key.clear();
+        for part in [&graph.0.to_ne_bytes(), event.name(), b"\0", event.argument(c"input_type_shape")] {
+            self.key.extend_from_slice(part);
+        }
+        let outputs = event.argument(c"output_type_shape");
+        if let Some(known) = self.by_texts.get(&self.key).filter(|known| known.outputs == outputs) {
+            return (known.site.clone(), known.tensors.clone());
+        }
+
+        let (site, tensors) = self.describe_anew(event, graph, profiler);
+        // There is no end to the texts that lead to an overflow row or to a wait, so those are not remembered.
+        if !site.is_overflow() && tensors.is_some() {
+            let known = Known { site: site.clone(), outputs: outputs.into(), tensors: tensors.clone() };
+            self.by_texts.insert(self.key.clone(), known);
+        }
+        (site, tensors)
+    }
+
+    fn describe_anew(
+        &mut self,
+        event: &Event<'_>,
+        graph: GraphId,
+        profiler: &Profiler,
+    ) -> (Site, Option<Arc<CallTensors>>) {
+        let [op, provider, inputs, outputs] = [c"op_name", c"provider", c"input_type_shape", c"output_type_shape"]
+            .map(|key| String::from_utf8_lossy(event.argument(key)));
+        let mut device = HOST_DEVICE.to_string();
+        if provider != "CPUExecutionProvider" {
+            device = format!("{provider} (host side)");
+            let wait = self.wait.get_or_insert_with(|| wait_site(&provider, &device, profiler));
+            // A copy to the host cannot begin before the device has done all the work that was queued.
+            if op == "MemcpyToHost" {
+                return (wait.clone(), None);
+            }
+        }
+
+        let name = String::from_utf8_lossy(event.name());
+        let name = name.strip_suffix("_kernel_time").unwrap_or(&name);
+        let (input_types, output_types) = (types_in(&inputs), types_in(&outputs));
+        let weights = self.nodes.weights_of(&Call {
+            name,
+            op: &op,
+            inputs: input_types.as_deref().unwrap_or_default(),
+            outputs: output_types.as_deref().unwrap_or_default(),
+            constant_bytes: event.number(c"parameter_size").unwrap_or(0),
+        });
+        let weights = match weights {
+            Some(types) => TensorList::new(&types, types.iter().map(|tensor| tensor.bytes).sum()),
+            None => {
+                profiler.note("the weights of some nodes are n/a: ONNX Runtime fused and packed them, and shows them to no profiler");
+                TensorList::UNKNOWN
+            }
+        };
+        let outputs =
+            output_types.map_or(TensorList::UNKNOWN, |types| TensorList::new(&types, event.number(c"output_size")));
+
+        let info = SiteInfo::new(&self.row_name(name, graph), &op, &device);
+        let shapes = input_types.map_or_else(|| Shapes::from_text(&inputs), Shapes::of);
+        (profiler.intern_with_shapes(&info, shapes), Some(Arc::new(CallTensors { outputs, weights })))
+    }
+
+    /// Nodes in different graphs can share a name, as unnamed ones do. The later ones get `#2` and so on.
+    fn row_name(&mut self, name: &str, graph: GraphId) -> String {
+        if self.nodes.is_unique(name) {
+            return name.into();
+        }
+        let graphs = self.graphs_by_name.entry_ref(name).or_default();
+        let place = graphs.iter().position(|&known| known == graph).unwrap_or(graphs.len());
+        if place == graphs.len() {
+            graphs.push(graph);
+        }
+        if place == 0 { name.into() } else { format!("{name} #{}", place + 1) }
+    }
+}
+
+fn wait_site(provider: &str, device: &str, profiler: &Profiler) -> Site {
+    let name = format!("(waiting for {provider})");
+    profiler.note(format!(
+        "the row `{name}` is time in which the host waited for that device's queued work and copied its results back"
+    ));
+    profiler.intern(&SiteInfo::new(&name, "(waiting for a device)", device))
 }

@@ -55,7 +55,7 @@ pub struct ListenerTable {
     pub start_profiling: extern "C" fn(Opaque, i64) -> Status,
     pub start_event: unsafe extern "C" fn(Opaque, u64) -> Status,
     pub stop_event: unsafe extern "C" fn(Opaque, u64, Opaque) -> Status,
-    pub end_profiling: extern "C" fn(Opaque, Opaque) -> Status,
+    pub end_profiling: unsafe extern "C" fn(Opaque, Opaque) -> Status,
     pub later: [Unused; 8],
 }
 

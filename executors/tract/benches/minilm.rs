@@ -17,4 +17,10 @@ fn main() {
     rounds.print("MiniLM in tract with duration / no profiler", 1, 0, Some(1.01));
     rounds.print("With three counters as well / no profiler", 2, 0, Some(1.02));
     rounds.print("No profiler / no profiler, which shows the noise", 3, 0, None);
+
+    let sampled = Profiled::new(&model.plan, Config::new().metrics(["duration"]).sample(100)).unwrap();
+    let mut sampled_run = || drop(sampled.run(model.inputs.clone()).unwrap());
+    // The median round is one that sampling left out. The measured hundredth costs what the first line says.
+    let rounds = compare::interleave(200, 1, &mut [&mut plain, &mut sampled_run]);
+    rounds.print("A run that sampling leaves out / no profiler", 1, 0, None);
 }

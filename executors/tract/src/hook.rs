@@ -56,6 +56,11 @@ impl Profiled {
         ensure!(Arc::ptr_eq(state.plan(), &self.plan), "the state belongs to another plan than the one being profiled");
         let profiler = &self.profiler;
         let run = profiler.begin_run_of(&self.model);
+        if !profiler.is_measuring() {
+            let outputs = state.run(inputs)?;
+            run.end();
+            return Ok(outputs);
+        }
         let with_values = profiler.needs(Need::Values);
         let with_outputs = with_values || profiler.needs(Need::Shapes);
         let outputs = state.run_plan_with_eval(inputs, |context, op_state, node, inputs| -> TractResult<_> {

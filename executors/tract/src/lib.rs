@@ -24,10 +24,13 @@ use opmeter::{Config, Report};
 use std::sync::Arc;
 use tract_onnx::prelude::*;
 
-/// Runs the plan for the config's warm-up and runs, and reports on them.
+/// Runs the plan for the config's warm-up and runs, then as often with the hooks off, and reports on them.
 pub fn profile(plan: &Arc<TypedSimplePlan>, inputs: &[TValue], config: Config) -> TractResult<Report> {
     let profiled = Profiled::new(plan, config)?;
     let mut state = plan.spawn()?;
-    profiled.profiler().measure(|| profiled.run_state(&mut state, inputs.into()).map(drop))?;
+    profiled.profiler().drive();
+    while profiled.profiler().runs_left() > 0 {
+        profiled.run_state(&mut state, inputs.into())?;
+    }
     Ok(profiled.profiler().report())
 }

@@ -1,7 +1,7 @@
 //! Measuring a function by itself: one that the user names, or each kernel of a run.
 
+use crate::callees::{Callees, Hook, Kind};
 use crate::ffi::{Any, Device, Failure, Result, fence};
-use crate::instrument::{Callees, Hook, Kind};
 use opmeter_core::{Isolation, Subject};
 
 /// A TVM function with its arguments.

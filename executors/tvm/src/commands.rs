@@ -1,8 +1,9 @@
 //! The TVM function through which the Python package drives one profiler.
 
 use crate::alone::isolate;
+use crate::callees::{Callees, Hook};
 use crate::ffi::{self, Any, Owned, Result};
-use crate::instrument::{Callees, Hook, Instrument};
+use crate::runs::{Attached, VmFunction};
 use opmeter_core::{Isolation, Profiler, Report, lock};
 use opmeter_job::Control;
 use opmeter_report::{Format, ReportExt, View};
@@ -11,9 +12,6 @@ use serde_json::Value;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-
-/// The VM's function that runs the function named by its first argument, on the inputs that were set.
-const INVOKE_STATEFUL: &str = "invoke_stateful";
 
 /// The first argument of that function, as JSON.
 #[derive(Deserialize)]
@@ -25,6 +23,8 @@ enum Command {
     Wrap {
         result: Returned,
     },
+    /// Says that the user is about to put an instrument of their own into the VM's slot.
+    GiveUpSlot,
     Control(Control),
 }
 
@@ -66,19 +66,20 @@ fn command_in(arguments: &[Any]) -> Result<Command> {
 
 /// Returns the function that takes this profiler's commands.
 pub fn serve_profiler(profiler: Profiler, records_builtins: bool) -> Result<Owned> {
-    let profiler = Arc::new(profiler);
+    let attached = Arc::new(Attached::new(profiler, records_builtins)?);
     ffi::function(move |arguments| {
         // When an operator throws, its second hook never comes.
-        profiler.cancel_calls_outside_run();
+        attached.profiler.cancel_calls_outside_run();
         match command_in(arguments)? {
-            Command::Instrument => {
-                let (instrument, profiler) = (Instrument::new(&profiler, records_builtins), Arc::clone(&profiler));
-                offer(ffi::function(move |all| instrument.hook(&profiler, &Hook::of(all)?).map(|()| Owned::default()))?)
-            }
+            Command::Instrument => offer(attached.hook()?),
             Command::Wrap { result } => {
-                marked(Arc::clone(&profiler), argument(arguments, 1)?, argument(arguments, 2)?, result)
+                marked(Arc::clone(&attached), argument(arguments, 1)?, argument(arguments, 2)?, result)
             }
-            Command::Control(control) => match control.apply(&profiler)? {
+            Command::GiveUpSlot => {
+                attached.give_up_slot();
+                Ok(Owned::default())
+            }
+            Command::Control(control) => match control.apply(&attached.profiler)? {
                 Value::String(text) => ffi::string(&text),
                 Value::Number(number) => Ok(Owned::int(number.as_i64().unwrap_or(i64::MAX))),
                 _ => Ok(Owned::default()),
@@ -87,24 +88,14 @@ pub fn serve_profiler(profiler: Profiler, records_builtins: bool) -> Result<Owne
     })
 }
 
-/// A function whose every call is one run of the model that has the function's name.
-///
-/// The VM's hook sees calls and not runs. Marking runs here keeps Python and the network out of every total.
-fn marked(profiler: Arc<Profiler>, module: &Any, name: &Any, returned: Returned) -> Result<Owned> {
-    let function = function_in(module, name)?;
-    let name = name.text();
-    ffi::function(move |arguments| {
-        // The user may have kept this function after detaching, and its calls are then no business of the profiler.
-        if !profiler.is_enabled() {
-            return function.call(arguments).map(|result| returned.apply(result));
-        }
-        profiler.cancel_calls_outside_run();
-        let invoked = arguments.first().filter(|_| name == INVOKE_STATEFUL).map(Any::text);
-        let run = profiler.begin_run_of(invoked.as_ref().unwrap_or(&name));
-        let result = function.call(arguments)?;
-        run.end();
-        Ok(returned.apply(result))
-    })
+/// A function whose every call is one run.
+fn marked(attached: Arc<Attached>, module: &Any, name: &Any, returned: Returned) -> Result<Owned> {
+    let called = VmFunction {
+        name: name.text(),
+        function: function_in(module, name)?,
+        set_instrument: function_in(module, &*ffi::string("set_instrument")?)?,
+    };
+    ffi::function(move |arguments| attached.run(&called, arguments).map(|result| returned.apply(result)))
 }
 
 /// Returns the function that takes this isolation's commands. Isolation has no runs to mark, and one control.
@@ -122,7 +113,7 @@ pub fn serve_isolation(isolation: Isolation) -> Result<Owned> {
             ffi::function(move |arguments| function.call(arguments).map(|result| returned.apply(result)))
         }
         Command::Control(Control::Report) => report_text(&lock(&isolation).report()),
-        Command::Control(_) => Err("isolation can only be asked for its report".into()),
+        Command::GiveUpSlot | Command::Control(_) => Err("isolation can only be asked for its report".into()),
     })
 }
 

@@ -58,7 +58,7 @@ fn answer(arguments: &[Any]) -> Result<Owned> {
     }
     let request: Request = serde_json::from_str(&text)?;
     let config = Config::resolved(request.settings);
-    let threads = ffi::global("runtime.NumThreads")?.call(&[])?.bits();
+    let threads = default_pool_size();
     let facts = [("tvm_version", serde_json::Value::from(request.tvm_version)), ("threads", threads.into())];
     let describe = |profiler: &Profiler| {
         for (key, value) in &facts {
@@ -85,6 +85,12 @@ fn answer(arguments: &[Any]) -> Result<Owned> {
             report_text(&report)
         }
     }
+}
+
+/// Asking TVM starts the asking thread's pool and pins that thread to some CPUs, so a thread of our own asks.
+fn default_pool_size() -> Option<u64> {
+    let ask = || Some(ffi::global("runtime.NumThreads").ok()?.call(&[]).ok()?.bits());
+    std::thread::Builder::new().spawn(ask).ok()?.join().ok()?
 }
 
 /// `arguments` are a module, the name of a function in it, a set-up, and then the function's own. The set-up is

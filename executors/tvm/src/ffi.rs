@@ -16,6 +16,7 @@ const FIRST_OBJECT: i32 = 64;
 const STR: i32 = 65;
 const FUNCTION: i32 = 68;
 const TENSOR: i32 = 70;
+const ARRAY: i32 = 71;
 /// An object's own fields follow a header of this size.
 const OBJECT_HEADER: usize = 24;
 
@@ -52,7 +53,7 @@ pub struct DlTensor {
 }
 
 /// Each fact above that TVM's header must agree with, as a C expression and its value.
-pub const LAYOUT: [(&str, usize); 19] = [
+pub const LAYOUT: [(&str, usize); 20] = [
     ("kTVMFFINone", NONE as usize),
     ("kTVMFFIInt", INT as usize),
     ("kTVMFFIDevice", DEVICE as usize),
@@ -63,6 +64,7 @@ pub const LAYOUT: [(&str, usize); 19] = [
     ("kTVMFFIStr", STR as usize),
     ("kTVMFFIFunction", FUNCTION as usize),
     ("kTVMFFITensor", TENSOR as usize),
+    ("kTVMFFIArray", ARRAY as usize),
     ("sizeof(TVMFFIObject)", OBJECT_HEADER),
     ("sizeof(TVMFFIAny)", size_of::<Any>()),
     ("offsetof(TVMFFIAny, small_str_len)", offset_of!(Any, small_length)),
@@ -76,6 +78,7 @@ pub const LAYOUT: [(&str, usize); 19] = [
 
 impl Device {
     pub const CPU: Self = Self { kind: 1, id: 0 };
+    pub const FIRST_CUDA: Self = Self { kind: 2, id: 0 };
 
     #[inline]
     pub fn is_cpu(self) -> bool {
@@ -177,6 +180,15 @@ impl Any {
         unsafe { ((self.bits as usize + offset) as *const DlTensor).as_ref() }
     }
 
+    /// The items of a tuple. None for any other value.
+    pub(crate) fn items(&self) -> Result<Vec<Owned>> {
+        if self.type_index != ARRAY {
+            return Ok(Vec::new());
+        }
+        let (length, item_at) = (global("ffi.ArraySize")?.call(&[*self])?.bits(), global("ffi.ArrayGetItem")?);
+        (0..length).map(|place| item_at.call(&[*self, Self::int(place as i64)])).collect()
+    }
+
     pub(crate) fn call(&self, arguments: &[Any]) -> Result<Owned> {
         if !self.is_function() {
             return Err("TVM gave something other than a function".into());
@@ -197,6 +209,15 @@ pub struct Owned(Any);
 impl Owned {
     pub fn int(value: i64) -> Self {
         Self(Any::int(value))
+    }
+
+    /// Another reference to the same value.
+    pub fn share(&self) -> Result<Self> {
+        if self.0.type_index >= FIRST_OBJECT {
+            // SAFETY: this holds a reference, so the object is live.
+            raised(unsafe { (api()?.retain)(self.0.bits as *mut c_void) })?;
+        }
+        Ok(Self(self.0))
     }
 }
 
@@ -247,6 +268,7 @@ struct Api {
     get_global: unsafe extern "C" fn(*const Bytes, *mut u64) -> i32,
     set_global: unsafe extern "C" fn(*const Bytes, u64, i32) -> i32,
     string: unsafe extern "C" fn(*const Bytes, *mut Any) -> i32,
+    retain: unsafe extern "C" fn(*mut c_void) -> i32,
     release: unsafe extern "C" fn(*mut c_void) -> i32,
     raise: unsafe extern "C" fn(*const c_char, *const c_char),
     stream: unsafe extern "C" fn(i32, i32) -> u64,
@@ -268,6 +290,7 @@ fn api() -> Result<&'static Api> {
                 get_global: *library.get("TVMFFIFunctionGetGlobal")?,
                 set_global: *library.get("TVMFFIFunctionSetGlobal")?,
                 string: *library.get("TVMFFIStringFromByteArray")?,
+                retain: *library.get("TVMFFIObjectIncRef")?,
                 release: *library.get("TVMFFIObjectDecRef")?,
                 raise: *library.get("TVMFFIErrorSetRaisedFromCStr")?,
                 stream: *library.get("TVMFFIEnvGetStream")?,

@@ -3,147 +3,23 @@
 //! The VM calls `instrument(function, name, is_before, result, arguments...)`. An integer returned
 //! from the first call could skip the operator, so nothing is ever returned.
 
-use crate::ffi::{Any, Device, DlTensor, Result, fence};
-use opmeter_core::{Profiler, Site, SiteInfo, TensorUse};
-use opmeter_sdk::{Need, Tensor};
-use smallvec::SmallVec;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-const CALL_TIR_DYN: &str = "vm.builtin.call_tir_dyn";
-const TABLE_BITS: u32 = 13;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    /// It reads and writes its tensors.
-    Kernel,
-    /// It only passes tensors around, and they may hold stale data.
-    Builtin,
-    /// A function of the VM, whose own calls are seen too.
-    Closure,
-    /// It calls the kernel that is its first argument.
-    Wrapper,
-}
-
-/// What tells one callee from another without reading its name.
-#[derive(Clone, Copy, PartialEq)]
-struct Key {
-    /// Of its function, which the VM keeps the same.
-    address: u64,
-    device: Device,
-}
-
-#[derive(Clone)]
-pub struct Callee {
-    key: Key,
-    pub kind: Kind,
-    pub site: Site,
-}
-
-/// A table that is read with no lock, and in which no text is hashed.
-pub struct Callees {
-    table: Box<[OnceLock<Callee>]>,
-    unnamed: AtomicUsize,
-}
-
-impl Callees {
-    pub fn new() -> Self {
-        Self { table: (0..1 << TABLE_BITS).map(|_| OnceLock::new()).collect(), unnamed: AtomicUsize::new(0) }
-    }
-
-    /// Shows `then` what is being called.
-    #[inline(always)]
-    pub fn find<T>(&self, profiler: &Profiler, hook: &Hook<'_>, device: Device, then: impl FnOnce(&Callee) -> T) -> T {
-        let mut spare = None;
-        let key = Key { address: hook.function.bits(), device };
-        let mut callee = self.look_up(key, &mut spare, &|| named(profiler, key, &hook.name.text(), hook));
-        let mut inner_spare = None;
-        if let (Kind::Wrapper, Some(kernel)) = (callee.kind, hook.arguments.first()) {
-            // A function's handle does not know its name. The low bit keeps it apart from a direct call of that function.
-            let key = Key { address: kernel.bits() | 1, device };
-            let name = || format!("call_tir_dyn #{}", self.unnamed.fetch_add(1, Relaxed) + 1);
-            callee = self.look_up(key, &mut inner_spare, &|| named(profiler, key, &name(), hook));
-        }
-        then(callee)
-    }
-
-    /// Finds a callee, or adds it. If its part of the table is full, it is made anew in `spare` each time.
-    #[inline(always)]
-    fn look_up<'a>(&'a self, key: Key, spare: &'a mut Option<Callee>, make: &dyn Fn() -> Callee) -> &'a Callee {
-        let first = (key.address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - TABLE_BITS)) as usize;
-        for at in first..first + 64 {
-            let callee = self.table[at & ((1 << TABLE_BITS) - 1)].get_or_init(make);
-            if callee.key == key {
-                return callee;
-            }
-        }
-        spare.insert(make())
-    }
-}
-
-#[cold]
-fn named(profiler: &Profiler, key: Key, name: &str, hook: &Hook<'_>) -> Callee {
-    let (kind, op) = match name {
-        CALL_TIR_DYN => (Kind::Wrapper, name),
-        _ if name.starts_with("vm.builtin.") => (Kind::Builtin, "vm.builtin"),
-        _ if name.starts_with("call_tir_dyn #") => (Kind::Kernel, "call_tir_dyn"),
-        _ if !hook.function.is_function() => (Kind::Closure, "vm.function"),
-        // TVM numbers the kernels of one operator: `matmul`, `matmul1`.
-        _ => (Kind::Kernel, name.trim_end_matches(|c: char| c.is_ascii_digit())),
-    };
-    let tensor_use = if kind == Kind::Kernel { TensorUse::Computes } else { TensorUse::PassesOn };
-    let site = profiler.intern(&SiteInfo { tensor_use, ..SiteInfo::new(name, op, &key.device.to_string()) });
-    Callee { key, kind, site }
-}
-
-/// The arguments of one call of the instrument.
-pub struct Hook<'a> {
-    pub function: &'a Any,
-    name: &'a Any,
-    pub is_before: bool,
-    pub arguments: &'a [Any],
-}
-
-impl<'a> Hook<'a> {
-    #[inline(always)]
-    pub fn of(all: &'a [Any]) -> Result<Self> {
-        let [function, name, is_before, _, arguments @ ..] = all else {
-            return Err("the instrument needs at least four arguments".into());
-        };
-        Ok(Self { function, name, is_before: is_before.bits() != 0, arguments })
-    }
-
-    #[inline(always)]
-    pub fn tensors(&self) -> impl Iterator<Item = &'a DlTensor> + use<'a> {
-        self.arguments.iter().filter_map(Any::tensor)
-    }
-
-    #[inline(always)]
-    pub fn device(&self) -> Device {
-        self.tensors().map(|tensor| tensor.device).find(|device| !device.is_cpu()).unwrap_or(Device::CPU)
-    }
-
-    /// Shows the tensors to `show`. Up to 16 need no allocation.
-    #[inline(always)]
-    pub fn with_views<T>(&self, with_values: bool, show: impl FnOnce(&[Tensor<'a>]) -> T) -> T {
-        let view = |tensor: &'a DlTensor| match with_values.then(|| tensor.bytes()).flatten() {
-            // SAFETY: no kernel runs during the hook, so the bytes do not change.
-            Some(bytes) => tensor.view().with_data(unsafe { &*bytes }),
-            None => tensor.view(),
-        };
-        let mut views = SmallVec::<[Tensor<'a>; 16]>::new();
-        for tensor in self.tensors() {
-            views.push(view(tensor));
-        }
-        show(&views)
-    }
-}
+use crate::callees::{Callees, Hook, Kind};
+use crate::ffi::{Device, Result, fence};
+use opmeter_core::{Profiler, lock};
+use opmeter_sdk::Need;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub struct Instrument {
     callees: Callees,
     records_builtins: bool,
     /// Whether any pass needs tensors.
     may_need_tensors: bool,
+    /// The address of the CUDA graph's builtin while the VM is inside it, and otherwise zero. A VM runs on one
+    /// thread at a time.
+    open_graph: AtomicU64,
+    /// The device of the latest call that was on one.
+    latest_device: Mutex<Device>,
 }
 
 impl Instrument {
@@ -153,14 +29,24 @@ impl Instrument {
             callees: Callees::new(),
             records_builtins,
             may_need_tensors: profiler.needs(Need::Shapes) || profiler.needs(Need::Values),
+            open_graph: AtomicU64::new(0),
+            latest_device: Mutex::new(Device::FIRST_CUDA),
         }
+    }
+
+    /// Forgets a CUDA graph whose capture failed, and whose second hook therefore never came.
+    pub fn forget_open_graph(&self) {
+        self.open_graph.store(0, Relaxed);
     }
 
     #[inline(always)]
     pub fn hook(&self, profiler: &Profiler, hook: &Hook<'_>) -> Result<()> {
+        if self.open_graph.load(Relaxed) != 0 {
+            return self.hook_inside_graph(profiler, hook);
+        }
         let device = hook.device();
-        if !device.is_cpu() && profiler.is_measuring() {
-            fence(device)?;
+        if !device.is_cpu() {
+            self.wait_for(device, profiler)?;
         }
         // A stop fails only when the profiler was attached in the middle of a call, and must not fail the model.
         if !hook.is_before && self.records_builtins && !self.may_need_tensors {
@@ -169,7 +55,10 @@ impl Instrument {
         }
         self.callees.find(profiler, hook, device, |callee| {
             if callee.kind == Kind::Builtin && !self.records_builtins {
-                return;
+                return Ok(());
+            }
+            if callee.kind == Kind::CudaGraph && hook.is_before {
+                return self.start_graph(profiler, hook);
             }
             let is_shown = self.may_need_tensors && callee.kind == Kind::Kernel;
             hook.with_views(is_shown && profiler.needs(Need::Values), |views| {
@@ -179,7 +68,52 @@ impl Instrument {
                     let _ = profiler.stop_with(if is_shown { views } else { &[] });
                 }
             });
-        });
+            Ok(())
+        })
+    }
+
+    #[inline(never)]
+    fn wait_for(&self, device: Device, profiler: &Profiler) -> Result<()> {
+        if !profiler.is_measuring() {
+            return Ok(());
+        }
+        *lock(&self.latest_device) = device;
+        fence(device)
+    }
+
+    /// A graph's tensors come in a tuple. Where that has none on a device, the graph is on that of the latest call.
+    #[cold]
+    fn start_graph(&self, profiler: &Profiler, hook: &Hook<'_>) -> Result<()> {
+        let mut device = *lock(&self.latest_device);
+        for argument in hook.arguments {
+            let items = argument.items()?;
+            let mut devices = items.iter().filter_map(|item| Some(item.tensor()?.device));
+            device = devices.find(|device| !device.is_cpu()).unwrap_or(device);
+        }
+        profiler.note(
+            "a CUDA graph is one row, since a replay shows no kernels, and its first call also holds its capture; build without `use_cuda_graph` to see them",
+        );
+        self.wait_for(device, profiler)?;
+        self.open_graph.store(hook.function.bits(), Relaxed);
+        self.callees.find(profiler, hook, device, |callee| profiler.start(&callee.site));
+        Ok(())
+    }
+
+    /// The calls inside a graph's capture are left alone: they launch nothing, and a sync would break the capture.
+    #[cold]
+    fn hook_inside_graph(&self, profiler: &Profiler, hook: &Hook<'_>) -> Result<()> {
+        if hook.function.bits() != self.open_graph.load(Relaxed) {
+            return Ok(());
+        }
+        if hook.is_before {
+            // Graphs do not nest, so the open one has failed.
+            profiler.cancel_calls_outside_run();
+            return self.start_graph(profiler, hook);
+        }
+        self.forget_open_graph();
+        let device = *lock(&self.latest_device);
+        self.wait_for(device, profiler)?;
+        let _ = profiler.stop();
         Ok(())
     }
 }

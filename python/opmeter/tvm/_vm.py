@@ -18,26 +18,55 @@ _NO_CALLS = (
 )
 # The VM module's own functions, which run no model.
 _SERVICES = {
-    *("vm_initialization", "save_function", "set_instrument", "set_input", "set_input_with_param_module"),
+    *("vm_initialization", "save_function", "set_input", "set_input_with_param_module"),
     *("get_output", "get_output_arity", "get_function_arity", "get_function_param_name"),
+}
+# The VM's attributes that hold a function of its module which a profiler stands in for.
+_STAND_INS = {
+    "_invoke_stateful": "invoke_stateful",
+    "_invoke_closure": "invoke_closure",
+    "_set_instrument": "set_instrument",
 }
 
 
 class _MarkedModule:
-    """Stands in for `vm.module`, so that each call of `vm[name]` is a run."""
+    """Stands in for `vm.module`, so that each call of `vm[name]` is a run. A VM's shallow copies share it."""
 
-    def __init__(self, module: Any, mark: Callable[[str], Any]) -> None:
+    def __init__(self, module: Any, profiler: "Profiler") -> None:
         self.unmarked = module
-        self._mark = mark
+        # `None` once it has detached.
+        self.profiler: Profiler | None = profiler
         self._functions: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._functions:
             function = self.unmarked[name]
-            self._functions[name] = function if name in _SERVICES else self._mark(name)
+            if name == "set_instrument":
+                function = self._giving_up_slot(function)
+            elif self.profiler and name not in _SERVICES:
+                function = self.profiler._mark(self.unmarked, name)
+            self._functions[name] = function
         return self._functions[name]
 
+    def _giving_up_slot(self, set_instrument: Any) -> Callable[..., Any]:
+        # Not `self`, which would make a cycle and keep the VM's memory until the next collection.
+        commands = self.profiler and self.profiler._commands
+
+        def give_up_and_set(*args: Any) -> Any:
+            if commands:
+                commands.give_up_slot()
+            return set_instrument(*args)
+
+        return give_up_and_set
+
+    def get_function(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        self.unmarked.get_function(name, *args, **kwargs)
+        return self[name]
+
     def __getattr__(self, name: str) -> Any:
+        # `copy` and `pickle` look for methods on an instance that has no attributes yet.
+        if name == "unmarked":
+            raise AttributeError(name)
         return getattr(self.unmarked, name)
 
 
@@ -46,10 +75,15 @@ class _Commands:
 
     def __init__(self, function: Any) -> None:
         self._function = function
+        self.has_slot = True
 
     def instrument(self, vm: Any) -> None:
         """Puts the profiler's hook into the VM's instrument slot."""
         vm._set_instrument("opmeter.instrument", self._function(encode("instrument")))
+
+    def give_up_slot(self) -> None:
+        self.has_slot = False
+        self._function(encode("give_up_slot"))
 
     def wrap(self, module: Any, name: str, result: Literal["keep", "drop"]) -> Any:
         """The module's function of this name, with each call marked as one run."""
@@ -73,10 +107,18 @@ class _Commands:
 def _claim(vm: Any) -> None:
     if not hasattr(vm, "_set_instrument"):
         raise Error(f"expected a relax.VirtualMachine, not {type(vm).__name__}")
-    if attached := vars(vm).get("_opmeter"):
+    if not isinstance(vm.module, _MarkedModule):
+        return
+    if attached := vm.module.profiler:
         if not attached._yields:
             raise Error("a profiler is attached to this VM already, and a VM has one instrument slot; detach it first")
         attached.detach()
+    if isinstance(vm.module, _MarkedModule):
+        _use_module(vm, vm.module.unmarked)
+
+
+def _use_module(vm: Any, module: Any) -> None:
+    vars(vm).update({attribute: module[name] for attribute, name in _STAND_INS.items()}, module=module)
 
 
 class Profiler(Base):
@@ -87,22 +129,19 @@ class Profiler(Base):
     def __init__(self, _vm: Any, _settings: Settings, _builtins: bool = True, _library: StrPath | None = None) -> None:
         super().__init__(_settings)
         _claim(_vm)
-        module = _vm.module
-        self._link = link = Link(module, _library)
-        self._commands = commands = _Commands(link.call(_settings, {"profile": {"records_builtins": _builtins}}))
+        self._link = Link(_vm.module, _library)
+        self._commands = _Commands(self._link.call(_settings, {"profile": {"records_builtins": _builtins}}))
         # Whether it gives way to a profiler that the user attaches.
         self._yields = False
-        self._vm = weakref.ref(_vm)
+        marked = _MarkedModule(_vm.module, self)
+        self._vm, self._marked = weakref.ref(_vm), weakref.ref(marked)
+        with self._link.errors():
+            self._commands.instrument(_vm)
+            _use_module(_vm, marked)
 
-        def mark(name: str) -> Any:
-            function = commands.wrap(module, name, "keep")
-            return commands.sending_phase(function) if link.is_remote else function
-
-        with link.errors():
-            marked = _MarkedModule(module, mark)
-            stand_ins = {"_invoke_stateful": marked["invoke_stateful"], "_invoke_closure": marked["invoke_closure"]}
-            commands.instrument(_vm)
-        vars(_vm).update(stand_ins, module=marked, _opmeter=self)
+    def _mark(self, module: Any, name: str) -> Any:
+        function = self._commands.wrap(module, name, "keep")
+        return self._commands.sending_phase(function) if self._link.is_remote else function
 
     def _control(self, control: str | dict[str, Any]) -> Any:
         with self._link.errors():
@@ -115,15 +154,17 @@ class Profiler(Base):
             raise Error(_NO_CALLS)
 
     def detach(self) -> None:
-        """Empties the VM's instrument slot. `report` still works."""
-        vm = self._vm()
-        if vm is None or vars(vm).get("_opmeter") is not self:
+        """Takes the profiler's hook out of the VM's instrument slot. `report` still works."""
+        vm, marked = self._vm(), self._marked()
+        if marked is None or marked.profiler is not self:
             return
-        del vm._opmeter
-        vm.module = module = vm.module.unmarked
+        marked.profiler = None
         with self._link.errors():
-            vm._invoke_stateful, vm._invoke_closure = module["invoke_stateful"], module["invoke_closure"]
-            vm._set_instrument(None)
+            # A VM that was initialised again has another module, which is none of this profiler's business.
+            if vm is not None and vm.module is marked:
+                _use_module(vm, marked.unmarked)
+            if self._commands.has_slot:
+                marked.unmarked["set_instrument"](None)
             self._commands.control("disable")
 
     def __enter__(self) -> Self:

@@ -60,6 +60,9 @@ pub struct Diff {
     pub(super) metrics: Vec<Metric>,
     #[serde(skip)]
     pub(super) threshold: f64,
+    /// The old and the new run with the hooks off, in nanoseconds, where both reports have that.
+    #[serde(skip)]
+    pub(super) unprofiled: Option<[f64; 2]>,
 }
 
 impl Diff {

@@ -11,7 +11,7 @@ use crate::text::plain;
 use crate::view::{GroupBy, View};
 use indexmap::IndexMap;
 use noise::Sample;
-use opmeter_core::report::{Metric, Report, Row, Total, Value};
+use opmeter_core::report::{Metric, Report, Row, Total, Value, WALL_CLOCK};
 use opmeter_core::{Result, fail, suggestion};
 
 /// What to compare.
@@ -76,6 +76,7 @@ pub fn compare(old: &Report, new: &Report, options: &DiffOptions) -> Result<Diff
         warnings: settings_that_differ(old, new),
         metrics: Vec::new(),
         threshold: options.threshold,
+        unprofiled: unprofiled_runs(old, new),
     };
     diff.warnings.extend(mix_warning);
     let pairs = metric_pairs(old, new, options, &mut diff.warnings)?;
@@ -119,6 +120,16 @@ pub fn compare(old: &Report, new: &Report, options: &DiffOptions) -> Result<Diff
         diff.metrics.push(metric.clone());
     }
     Ok(diff)
+}
+
+/// Medians for reports of one phase that both have one. Over several phases, only means can be compared.
+fn unprofiled_runs(old: &Report, new: &Report) -> Option<[f64; 2]> {
+    let has_one_phase = old.phases.len() == 1 && new.phases.len() == 1;
+    let (old, new) = (old.totals.get(WALL_CLOCK)?.unprofiled?, new.totals.get(WALL_CLOCK)?.unprofiled?);
+    match old.median.zip(new.median) {
+        Some((old, new)) if has_one_phase => Some([old.to_f64(), new.to_f64()]),
+        _ => Some([old.mean(), new.mean()]),
+    }
 }
 
 fn of_value(value: &Value, metric: &Metric) -> Option<Sample> {
@@ -191,7 +202,10 @@ fn settings_that_differ(old: &Report, new: &Report) -> Vec<String> {
         let [a, b] = [old, new].map(|report| report.configuration.get(key).map_or("not set".into(), plain));
         (a != b).then(|| format!("`{key}` differs: {a} before, {b} now"))
     };
+    // Reports of earlier releases often name no model, which does not make theirs another.
+    let both_name_a_model = old.configuration.contains_key("model") && new.configuration.contains_key("model");
     keys.into_iter()
+        .filter(|key| *key != "model" || both_name_a_model)
         .filter(|key| !matches!(key.as_str(), "runs" | "repeat" | "number" | "merged"))
         .filter_map(differs)
         .collect()

@@ -1,7 +1,8 @@
 //! A comparison as a table.
 
 use super::change::{Change, Diff, Verdict};
-use crate::text::{grid, printable, quantity, shorten};
+use crate::text::{grid, printable, quantity, shorten, time};
+use opmeter_core::report::WALL_CLOCK;
 use std::fmt;
 
 /// Rows that did not really change are shown up to this many, unless all are asked for.
@@ -41,6 +42,14 @@ impl fmt::Display for Diff {
                 (shown < rows.len()).then(|| vec![format!("({} more rows with no real change)", rows.len() - shown)]),
             );
             lines.extend(total.iter().map(line));
+            if let Some([old, new]) = self.unprofiled.filter(|&[old, _]| old > 0.0 && metric.name == WALL_CLOCK) {
+                lines.push(vec![
+                    "Unprofiled".into(),
+                    time(old),
+                    time(new),
+                    format!("{:+.1}%", 100.0 * (new / old - 1.0)),
+                ]);
+            }
             writeln!(f, "{}", grid(lines, |column| matches!(column, 0 | 4 | 5)))?;
         }
         match self.regressions().count() {

@@ -1,12 +1,12 @@
 //! One page that needs no network. Its script draws from JSON, and sets text only as text.
 
 use crate::phases::{as_report, label, model_name, phase_name};
-use crate::table::{is_too_short, weight};
-use crate::text::{left_out, plain, primary};
+use crate::table::{is_too_short, unprofiled_run, weight};
+use crate::text::{has_overlap, left_out, plain, primary, tensors, unprofiled};
 use crate::trace::{Timed, timed_calls};
 use crate::view::View;
 use opmeter_core::Result;
-use opmeter_core::report::{Call, Metric, Number, Report, Row, Total};
+use opmeter_core::report::{Call, Metric, Number, Report, Row, Total, WALL_CLOCK};
 use serde_json::{Value, json};
 use std::collections::HashMap;
 
@@ -24,7 +24,11 @@ fn row_data(row: &Row, metrics: &[Metric]) -> Value {
         }));
     }
     let shapes = if row.shape_range.is_empty() { &row.shapes } else { &row.shape_range };
-    json!({"name": row.name, "op": row.op, "device": row.device, "shapes": shapes, "calls": row.calls, "values": values})
+    json!({
+        "name": row.name, "op": row.op, "device": row.device, "shapes": shapes, "calls": row.calls, "values": values,
+        "outputs": tensors(row.outputs.as_ref()), "weights": tensors(row.weights.as_ref()),
+        "outputsBytes": row.outputs.as_ref().and_then(|it| it.bytes), "weightsBytes": row.weights.as_ref().and_then(|it| it.bytes),
+    })
 }
 
 fn metric_data(metric: &Metric, total: &Total) -> Value {
@@ -32,7 +36,7 @@ fn metric_data(metric: &Metric, total: &Total) -> Value {
     json!({
         "name": metric.name, "unit": metric.unit, "reason": metric.reason, "additive": metric.is_additive(), "status": total.status,
         "overhead": metric.overhead.map(|steps| steps * metric.step()), "total": total.figure(metric), "unattributed": unattributed,
-        "median": in_units(total.median, metric), "p99": in_units(total.p99, metric),
+        "median": in_units(total.median, metric), "p99": in_units(total.p99, metric), "overlaps": has_overlap(total, metric),
     })
 }
 
@@ -58,7 +62,8 @@ fn section(report: &Report, own: &Report, calls: &[&Timed<'_, Call>]) -> Value {
         own.metrics.iter().zip(own.totals.values()).map(|(metric, total)| metric_data(metric, total)).collect();
     let rows: Vec<_> = own.rows.iter().map(|row| row_data(row, &own.metrics)).collect();
     let runs = own.runs.map(|runs| json!({"counted": runs.counted, "leftOut": left_out(runs).join(", ")}));
-    json!({"metrics": metrics, "rows": rows, "runs": runs, "timeline": timeline(report, own, calls)})
+    let unprofiled = own.totals.get(WALL_CLOCK).and_then(unprofiled);
+    json!({"metrics": metrics, "rows": rows, "runs": runs, "unprofiled": unprofiled, "timeline": timeline(report, own, calls)})
 }
 
 pub fn write(report: &Report, view: &View) -> Result<String> {
@@ -71,6 +76,7 @@ pub fn write(report: &Report, view: &View) -> Result<String> {
         data["phase"] = phase_name(phase).into();
         data["label"] = label(phase).into();
         data["weight"] = json!(lead.and_then(|lead| weight(phase, lead)));
+        data["unprofiledRun"] = json!(unprofiled_run(phase));
         phases.push(data);
     }
     let configuration: Vec<_> = report.configuration.iter().map(|(key, value)| (key, plain(value))).collect();

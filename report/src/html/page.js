@@ -57,7 +57,7 @@ function drawBars(id, items, metric) {
     const figure = items.slice(TOP).reduce((sum, item) => sum + item.value.figure, 0);
     top.push({ name: `(${items.length - TOP} more)`, value: { figure, status: metric.status } });
   }
-  if (metric.unattributed) top.push({ name: "(unattributed)", value: { figure: metric.unattributed, status: metric.status } });
+  if (metric.unattributed) top.push({ name: metric.overlaps ? "(overlap)" : "(unattributed)", value: { figure: metric.unattributed, status: metric.status } });
   const most = Math.max(...top.map(item => item.value.figure)) || 1;
   byId(id).replaceChildren(...top.flatMap(({ name, op, value }) => [
     label(name),
@@ -162,6 +162,9 @@ function drawPlot() {
 
 const textColumn = (title, key) => ({ title, key: row => row[key], cell: row => element("td", { title: row[key] }, row[key]) });
 const numberColumn = (title, key, content) => ({ title, key, isNumber: true, cell: row => element("td", { className: "number" }, content(row)) });
+/** None if no row has such tensors. It sorts by their size. */
+const tensorsColumn = (title, key) =>
+  whole.rows.some(row => row[key]) ? [{ ...textColumn(title, key), key: row => row[key + "Bytes"] ?? -1 }] : [];
 const columns = [
   textColumn("Name", "name"),
   textColumn("Op", "op"),
@@ -169,6 +172,8 @@ const columns = [
   numberColumn("Calls, all runs", row => row.calls, row => String(row.calls)),
   textColumn("Device", "device"),
   textColumn("Shapes", "shapes"),
+  ...tensorsColumn("Outputs", "outputs"),
+  ...tensorsColumn("Weights", "weights"),
 ];
 const table = { column: columns[lead === null ? 0 : 2 + lead], direction: -1, length: PAGE };
 
@@ -196,6 +201,7 @@ function drawRuns() {
   const metric = metrics[lead];
   const latency = metric?.median == null ? "" : `; median ${quantity(metric.median, metric.unit)}, p99 ${quantity(metric.p99, metric.unit)}`;
   byId("runs").textContent = `Runs: ${counts}${latency}`;
+  byId("unprofiled").textContent = section.unprofiled ? `Unprofiled: ${section.unprofiled}` : "";
 }
 
 function showSection(chosen) {
@@ -215,6 +221,8 @@ function drawPhases() {
   const allWeight = phases.reduce((sum, phase) => sum + phase.weight, 0);
   const first = opensOnWhole || !sorted.length ? whole : sorted[0];
   byId("phases").hidden = !sorted.length;
+  const hasUnprofiled = phases.some(phase => phase.unprofiledRun !== null);
+  byId("unprofiled-title").hidden = !hasUnprofiled;
   for (const own of sorted.length ? [...sorted, whole] : []) {
     const metric = own.metrics[lead];
     const ofRuns = key => (metric ? shown({ figure: metric[key], status: metric.status }, metric) : "");
@@ -225,6 +233,7 @@ function drawPhases() {
       if (section !== own) showSection(own);
     };
     const numbers = [String(own.runs?.counted ?? ""), ofRuns("total"), ofRuns("median"), ofRuns("p99"), percent];
+    if (hasUnprofiled) numbers.push(own.unprofiledRun == null ? "" : quantity(own.unprofiledRun, "ns"));
     byId("phase-rows").append(element("tr", { onclick },
       element("td", { title: own.model ?? "" }, element("label", {}, choice, " ", own.model ?? "All together")),
       element("td", { title: own.phase ?? "" }, own.phase ?? ""),

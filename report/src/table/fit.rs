@@ -16,13 +16,15 @@ pub enum Column {
     Min,
     Max,
     Shapes,
+    Outputs,
+    Weights,
     /// By its place among the report's metrics.
     Metric(usize),
 }
 
 impl Column {
     pub fn is_text(self) -> bool {
-        matches!(self, Self::Name | Self::Op | Self::Device | Self::Shapes)
+        matches!(self, Self::Name | Self::Op | Self::Device | Self::Shapes | Self::Outputs | Self::Weights)
     }
 }
 
@@ -32,9 +34,13 @@ const GAP: usize = 2;
 const NARROWEST: usize = 14;
 
 /// The steps that make a table narrower, least harmful first: a column, and the width to cut it to. Zero drops it.
-const CUTS: [(Column, usize); 13] = [
+const CUTS: [(Column, usize); 17] = [
+    (Column::Weights, 30),
+    (Column::Outputs, 30),
     (Column::Shapes, 30),
     (Column::Name, 36),
+    (Column::Weights, 0),
+    (Column::Outputs, 0),
     (Column::Op, NARROWEST),
     (Column::Shapes, 18),
     (Column::Name, 28),
@@ -72,7 +78,7 @@ pub fn fit(lines: &mut [Vec<String>], columns: &[Column], terminal: Option<usize
         }
     }
     // The last cut may have freed more than was needed, and the text gets that back.
-    for column in [Column::Name, Column::Shapes, Column::Op] {
+    for column in [Column::Name, Column::Shapes, Column::Op, Column::Outputs, Column::Weights] {
         let place = place_of(column);
         while widths[place] > 0 && widths[place] < natural[place] && !is_too_wide(&widths) {
             widths[place] += 1;

@@ -1,11 +1,11 @@
 //! The lines under the table, which say how to read it and how it was measured.
 
 use super::cells::is_too_short;
-use super::summary::of_runs;
+use super::summary::{of_runs, unprofiled_run};
 use crate::phases::label;
-use crate::text::{count, left_out, plain, primary, quantity};
+use crate::text::{count, has_overlap, left_out, plain, primary, quantity, unprofiled};
 use crate::view::View;
-use opmeter_core::report::{Metric, Report, Row, Status};
+use opmeter_core::report::{Metric, Report, Row, Status, WALL_CLOCK};
 
 pub fn lines(report: &Report, view: &View, is_function: bool) -> Vec<String> {
     let mut lines = Vec::new();
@@ -13,6 +13,9 @@ pub fn lines(report: &Report, view: &View, is_function: bool) -> Vec<String> {
         lines.push(key(report, view, is_function));
     }
     lines.extend(runs(report));
+    if let [only] = &report.phases[..] {
+        lines.extend(only.totals.get(WALL_CLOCK).and_then(unprofiled).map(|text| format!("Unprofiled: {text}")));
+    }
 
     let mut simulated = Vec::new();
     let (mut on_all_threads, mut on_the_caller) = (Vec::new(), Vec::new());
@@ -71,6 +74,13 @@ fn key(report: &Report, view: &View, is_function: bool) -> String {
         .any(|it| it == Status::Estimated)
     {
         sentences.push("~ is an estimate.");
+    }
+    if has_phases && report.phases.iter().any(|phase| unprofiled_run(phase).is_some()) {
+        sentences.push("Unprofiled is the median run with the hooks off, or the mean where Median is n/a.");
+    }
+    let overlaps = |lead: usize| report.phases.iter().any(|it| has_overlap(&it.totals[lead], &report.metrics[lead]));
+    if primary(report).is_some_and(overlaps) {
+        sentences.push("Overlap is time that calls on different threads shared, less the time in no call.");
     }
     let has_short_lead = primary(report).is_some_and(|lead| rows.iter().any(|row| is_too_short(&row.values[lead])));
     if has_short_lead || is_function && values().any(is_too_short) {

@@ -8,7 +8,7 @@ mod rows;
 mod summary;
 
 pub use cells::is_too_short;
-pub use summary::weight;
+pub use summary::{unprofiled_run, weight};
 
 use crate::phases::{as_report, label};
 use crate::text::{grid, printable, wrap};

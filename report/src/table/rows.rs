@@ -4,7 +4,7 @@ use super::cells::{Body, is_too_short, marked, single_calls};
 use super::fit::{Column, fit};
 use super::ranges::fold_growing_shapes;
 use crate::phases::counted_runs;
-use crate::text::{count, grid, primary, printable};
+use crate::text::{count, grid, has_overlap, primary, printable, tensors};
 use crate::view::{FILTERED, View, greatest_first};
 use opmeter_core::report::{Number, Report, Row, WALL_CLOCK};
 use unicode_width::UnicodeWidthStr;
@@ -36,7 +36,8 @@ pub fn render(report: &Report, view: &View) -> Body {
     }
     let first_sum = cells.len();
     cells.push(lines.sum("Sum", &report.rows.iter().collect::<Vec<_>>()));
-    cells.push(lines.summary("Unattributed", None, |metric| {
+    let overlaps = lines.lead.is_some_and(|lead| has_overlap(&report.totals[lead], &report.metrics[lead]));
+    cells.push(lines.summary(if overlaps { "Overlap" } else { "Unattributed" }, None, |metric| {
         let total = &report.totals[metric];
         Some(total.unattributed? as f64 * report.metrics[metric].step() / total.runs.max(1) as f64)
     }));
@@ -67,7 +68,7 @@ impl Lines<'_> {
         columns.extend(self.lead.map(Column::Metric));
         columns.extend([Column::Percent, Column::Device, Column::Count, Column::Mean, Column::Min, Column::Max]);
         columns.extend((0..self.report.metrics.len()).filter(|&metric| Some(metric) != self.lead).map(Column::Metric));
-        columns.push(Column::Shapes);
+        columns.extend([Column::Shapes, Column::Outputs, Column::Weights]);
         columns
     }
 
@@ -113,6 +114,8 @@ impl Lines<'_> {
             Column::Max => max.clone(),
             Column::Shapes if row.shape_range.is_empty() => printable(&row.shapes),
             Column::Shapes => printable(&row.shape_range),
+            Column::Outputs => printable(&tensors(row.outputs.as_ref())),
+            Column::Weights => printable(&tensors(row.weights.as_ref())),
             Column::Metric(metric) => {
                 let mark = if Some(metric) == self.lead && is_too_short(&row.values[metric]) { "*" } else { "" };
                 format!("{mark}{}", marked(figure(metric), row.values[metric].status, &metrics[metric]))

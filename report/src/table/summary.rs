@@ -2,9 +2,9 @@
 
 use super::cells::{Body, marked};
 use crate::phases::{model_name, phase_name};
-use crate::text::{count, grid, left_out, primary, printable, shorten};
+use crate::text::{count, grid, left_out, primary, printable, shorten, time};
 use crate::view::View;
-use opmeter_core::report::{Metric, ModelPhase, Number, Report, Total};
+use opmeter_core::report::{Metric, ModelPhase, Number, Report, Total, WALL_CLOCK};
 use unicode_width::UnicodeWidthStr;
 
 /// Past this many phases, only the greatest get a line.
@@ -34,15 +34,24 @@ pub fn of_runs(statistic: Option<Number>, total: &Total, metric: &Metric) -> Str
     marked(statistic.map(|steps| steps.to_f64() * metric.step()), total.status, metric)
 }
 
+/// The nanoseconds of a typical run with the hooks off: the median where the profiled runs have one too, or the mean.
+pub fn unprofiled_run(phase: &ModelPhase) -> Option<f64> {
+    let total = phase.totals.get(WALL_CLOCK)?;
+    let latency = total.unprofiled?;
+    Some(total.median.and(latency.median).map_or(latency.mean(), Number::to_f64))
+}
+
 pub fn render(report: &Report, view: &View) -> Body {
     let mut phases = greatest_first(report);
     let hidden = if view.all_rows { 0 } else { phases.len().saturating_sub(MOST_LINES) };
     phases.truncate(phases.len() - hidden);
     let has_left_out = phases.iter().any(|phase| !left_out(phase.runs).is_empty());
+    let has_unprofiled = phases.iter().any(|phase| unprofiled_run(phase).is_some());
 
-    let titles =
-        ["Model", "Phase", "Runs", "Mean", "Median", "p99", "Percent", if has_left_out { "Left out" } else { "" }];
-    let mut lines = vec![titles.map(String::from).to_vec()];
+    let mut titles = vec!["Model", "Phase", "Runs", "Mean", "Median", "p99", "Percent"];
+    titles.extend(has_unprofiled.then_some("Unprofiled"));
+    titles.push(if has_left_out { "Left out" } else { "" });
+    let mut lines = vec![Vec::from_iter(titles.iter().map(|title| title.to_string()))];
     let lead = primary(report);
     let whole: f64 = report.phases.iter().filter_map(|phase| weight(phase, lead?)).sum();
     for phase in phases {
@@ -58,6 +67,7 @@ pub fn render(report: &Report, view: &View) -> Body {
                 share.map_or(String::new(), |share| format!("{share:.1}%")),
             ]
         }));
+        line.extend(has_unprofiled.then(|| unprofiled_run(phase).map(time).unwrap_or_default()));
         line.push(left_out(phase.runs).join(", "));
         lines.push(line);
     }

@@ -126,7 +126,9 @@ impl TvmReport {
         for (key, value) in &report.configuration {
             let key =
                 SETTINGS.iter().find(|(_, ours)| ours == key).map_or(key.clone(), |(theirs, _)| theirs.to_string());
-            own.configuration.set(key, value.as_i64().map_or(Cell::String(crate::text::plain(value)), Cell::Count));
+            // TVM's own name for its executor.
+            let text = if key == "Executor" && value == "tvm" { "VM".into() } else { crate::text::plain(value) };
+            own.configuration.set(key, value.as_i64().map_or(Cell::String(text), Cell::Count));
         }
         for metric in report.metrics.iter().filter(|metric| metric.reason.is_some()) {
             own.configuration

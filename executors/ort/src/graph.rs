@@ -1,0 +1,155 @@
+//! Reading the graphs that ONNX Runtime shows a provider while it sets a session up.
+
+use crate::api::Api;
+use crate::types::numbered_type;
+use opmeter_core::TensorType;
+use opmeter_sdk::host::text;
+use ort_sys::{OrtGraph, OrtNode, OrtStatusPtr as Status, OrtValueInfo};
+use std::ffi::c_char;
+use std::path::Path;
+use std::ptr::{null, null_mut};
+
+/// A graph after the optimisations that suit every provider, and before those for one provider.
+pub struct Graph {
+    /// That of its file, or for a model that was loaded from memory, its own.
+    pub name: String,
+    pub nodes: Vec<Node>,
+}
+
+pub struct Node {
+    /// As its events will have it.
+    pub name: String,
+    pub op: String,
+    /// How many inputs it has, without the optional ones that are left out.
+    pub inputs: usize,
+    /// The inputs that are constants.
+    pub constants: Vec<TensorType>,
+    /// The quantised constants that reach it through a `DequantizeLinear`, which may yet be fused into it.
+    pub dequantised: Vec<TensorType>,
+}
+
+/// # Safety
+/// `graph` is ONNX Runtime's, and live.
+pub unsafe fn read(api: &Api, graph: *const OrtGraph) -> Graph {
+    let (reader, table) = (Reader { api }, api.main);
+    // SAFETY: the graph is live, and all that it leads to lasts as long.
+    unsafe {
+        let path = reader.text(|path| (table.Graph_GetModelPath)(graph, path));
+        let name = match Path::new(&path).file_name() {
+            Some(file) => file.to_string_lossy().into_owned(),
+            None => reader.text(|name| (table.Graph_GetName)(graph, name)),
+        };
+        let nodes = reader.list(
+            |count| (table.Graph_GetNumNodes)(graph, count),
+            |nodes, count| (table.Graph_GetNodes)(graph, nodes, count),
+        );
+        Graph { name, nodes: nodes.into_iter().map(|node| reader.node(node)).collect() }
+    }
+}
+
+/// What cannot be read is taken as empty, since no session should fail for the sake of its description.
+struct Reader<'a> {
+    api: &'a Api,
+}
+
+impl Reader<'_> {
+    fn value<T: Copy>(&self, empty: T, get: impl FnOnce(*mut T) -> Status) -> T {
+        let mut value = empty;
+        if self.api.succeeded(get(&mut value)) { value } else { empty }
+    }
+
+    /// # Safety
+    /// `get` gives C text or null.
+    unsafe fn text(&self, get: impl FnOnce(*mut *const c_char) -> Status) -> String {
+        // SAFETY: the caller promises C text or null.
+        unsafe { text(self.value(null(), get)) }.into_owned()
+    }
+
+    /// The items that are not null.
+    fn list<T>(
+        &self,
+        count: impl FnOnce(*mut usize) -> Status,
+        fill: impl FnOnce(*mut *const T, usize) -> Status,
+    ) -> Vec<*const T> {
+        let mut items = vec![null(); self.value(0, count)];
+        self.api.succeeded(fill(items.as_mut_ptr(), items.len()));
+        items.retain(|item| !item.is_null());
+        items
+    }
+
+    /// # Safety
+    /// `node` is live.
+    unsafe fn node(&self, node: *const OrtNode) -> Node {
+        let table = self.api.main;
+        // SAFETY: the node is live, and so are its inputs.
+        unsafe {
+            let (op, inputs) = (self.op_of(node), self.inputs_of(node));
+            let mut name = self.text(|name| (table.Node_GetName)(node, name));
+            if name.is_empty() {
+                name = format!("{op}_{}", self.value(0, |id| (table.Node_GetId)(node, id)));
+            }
+            Node {
+                name,
+                op,
+                inputs: inputs.len(),
+                constants: inputs.iter().filter_map(|&input| self.constant(input)).collect(),
+                dequantised: inputs.iter().filter_map(|&input| self.dequantised_constant(input)).collect(),
+            }
+        }
+    }
+
+    /// # Safety
+    /// `node` is live.
+    unsafe fn op_of(&self, node: *const OrtNode) -> String {
+        // SAFETY: the node is live, and its operator is C text.
+        unsafe { self.text(|op| (self.api.main.Node_GetOperatorType)(node, op)) }
+    }
+
+    /// # Safety
+    /// `node` is live.
+    unsafe fn inputs_of(&self, node: *const OrtNode) -> Vec<*const OrtValueInfo> {
+        let table = self.api.main;
+        // SAFETY: the node is live, and `list` gives room for the count.
+        unsafe {
+            self.list(
+                |count| (table.Node_GetNumInputs)(node, count),
+                |inputs, count| (table.Node_GetInputs)(node, inputs, count),
+            )
+        }
+    }
+
+    /// # Safety
+    /// `value` is live.
+    unsafe fn dequantised_constant(&self, value: *const OrtValueInfo) -> Option<TensorType> {
+        // SAFETY: the value is live, and so is the node that produces it.
+        unsafe {
+            let producer =
+                self.value(null(), |node| (self.api.main.ValueInfo_GetValueProducer)(value, node, null_mut()));
+            if producer.is_null() || self.op_of(producer) != "DequantizeLinear" {
+                return None;
+            }
+            self.constant(*self.inputs_of(producer).first()?)
+        }
+    }
+
+    /// The type of a value that is a constant tensor.
+    ///
+    /// # Safety
+    /// `value` is live.
+    unsafe fn constant(&self, value: *const OrtValueInfo) -> Option<TensorType> {
+        let table = self.api.main;
+        // SAFETY: the value is live, and its type lasts as long. Each pointer is checked before it is used.
+        unsafe {
+            if !self.value(false, |is_constant| (table.ValueInfo_IsConstantInitializer)(value, is_constant)) {
+                return None;
+            }
+            let any_type = self.value(null(), |info| (table.GetValueInfoTypeInfo)(value, info)).as_ref()?;
+            let tensor = self.value(null(), |info| (table.CastTypeInfoToTensorInfo)(any_type, info)).as_ref()?;
+            // As an integer, since a later version may give a number that the Rust enum lacks.
+            let element = self.value(0u32, |element| (table.GetTensorElementType)(tensor, element.cast()));
+            let mut shape = vec![0; self.value(0, |rank| (table.GetDimensionsCount)(tensor, rank))];
+            let is_read = self.api.succeeded((table.GetDimensions)(tensor, shape.as_mut_ptr(), shape.len()));
+            is_read.then(|| numbered_type(element as usize, shape))
+        }
+    }
+}

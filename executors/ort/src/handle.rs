@@ -1,0 +1,85 @@
+//! How the Python package gets hold of the session that ONNX Runtime makes a provider for.
+
+use crate::api::Api;
+use crate::attached::Attached;
+use crate::requests::{self, Thread};
+use crate::session::{Caller, Session};
+use crate::switch::RunOptions;
+use std::cell::RefCell;
+use std::sync::Arc;
+
+/// What the package is doing on a thread.
+enum SetUp {
+    /// It is setting up a session for this profiler.
+    Expected(Arc<Attached>),
+    Made(Arc<Session>),
+}
+
+thread_local!(static SET_UP: RefCell<Option<SetUp>> = const { RefCell::new(None) });
+
+/// Makes the session that the package is setting up on this thread, if it is.
+pub(crate) fn make_expected_session(api: &'static Api) -> Option<Arc<Session>> {
+    SET_UP.with_borrow_mut(|set_up| {
+        let Some(SetUp::Expected(attached)) = set_up else { return None };
+        let session = Arc::new(Session::new(api, Arc::clone(attached), Caller::Package));
+        *set_up = Some(SetUp::Made(Arc::clone(&session)));
+        Some(session)
+    })
+}
+
+/// The package's hold on one session.
+pub struct SessionHandle(Arc<Session>);
+
+impl SessionHandle {
+    /// Attaches the next session that this thread sets up to a profiler.
+    pub fn expect(attached: Arc<Attached>) {
+        SET_UP.set(Some(SetUp::Expected(attached)));
+    }
+
+    /// Ends what `expect` began. `None` if ONNX Runtime made no provider of ours.
+    pub fn take() -> Option<Self> {
+        if let SetUp::Made(session) = SET_UP.take()? { Some(Self(session)) } else { None }
+    }
+
+    /// Gives the session its name in the report: that of the session it replaces, or else a new one.
+    pub fn name(&self, replaced: Option<String>) -> &str {
+        if let Some(name) = replaced {
+            self.0.continue_model(name);
+        }
+        self.0.model()
+    }
+
+    /// Plans a run, and returns whether it needs profiling turned on. In `options`, if not zero, that is done here.
+    ///
+    /// # Safety
+    /// `options` is zero, or the address of an `OrtRunOptions` that stays live until the run has been finished.
+    pub unsafe fn plan(&self, options: usize, default_phase: &str, is_async: bool) -> bool {
+        // SAFETY: the caller makes the same promise.
+        unsafe { requests::plan(&self.0, RunOptions(options), default_phase, thread_of(is_async)) }
+    }
+
+    /// Says how a planned run ended. For an asynchronous one, call it from the run's callback.
+    pub fn finish(&self, options: usize, is_async: bool, has_failed: bool) {
+        requests::finish(&self.0, RunOptions(options), thread_of(is_async), has_failed);
+    }
+
+    /// Turns profiling on for good in the options at an address, if their verbosity shows that they are really there.
+    ///
+    /// # Safety
+    /// The address can be read for the length of an `OrtRunOptions`.
+    pub unsafe fn turn_profiling_on(&self, options: usize, verbosity: i32) -> bool {
+        let (options, api) = (RunOptions(options), self.0.api);
+        // SAFETY: the address can be read, and it is written to only once it has shown the expected value.
+        unsafe {
+            let are_there = options.verbosity(api) == Some(verbosity);
+            if are_there {
+                options.turn_profiling_on(api);
+            }
+            are_there
+        }
+    }
+}
+
+fn thread_of(is_async: bool) -> Thread {
+    if is_async { Thread::Pool } else { Thread::Callers }
+}

@@ -1,0 +1,141 @@
+//! What the VM's hook is told about a call, and the site that it leads to.
+
+use crate::ffi::{Any, Device, DlTensor, Result};
+use opmeter_core::{Profiler, Site, SiteInfo, TensorUse};
+use opmeter_sdk::Tensor;
+use smallvec::SmallVec;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+const CALL_TIR_DYN: &str = "vm.builtin.call_tir_dyn";
+const RUN_OR_CAPTURE: &str = "vm.builtin.cuda_graph.run_or_capture";
+const TABLE_BITS: u32 = 13;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// It reads and writes its tensors.
+    Kernel,
+    /// It only passes tensors around, and they may hold stale data.
+    Builtin,
+    /// A function of the VM, whose own calls are seen too.
+    Closure,
+    /// It calls the kernel that is its first argument.
+    Wrapper,
+    /// It captures the calls of a function as a CUDA graph the first time, and replays that graph from then on.
+    CudaGraph,
+}
+
+/// What tells one callee from another without reading its name.
+#[derive(Clone, Copy, PartialEq)]
+struct Key {
+    /// Of its function, which the VM keeps the same.
+    address: u64,
+    device: Device,
+}
+
+#[derive(Clone)]
+pub struct Callee {
+    key: Key,
+    pub kind: Kind,
+    pub site: Site,
+}
+
+/// A table that is read with no lock, and in which no text is hashed.
+pub struct Callees {
+    table: Box<[OnceLock<Callee>]>,
+    unnamed: AtomicUsize,
+}
+
+impl Callees {
+    pub fn new() -> Self {
+        Self { table: (0..1 << TABLE_BITS).map(|_| OnceLock::new()).collect(), unnamed: AtomicUsize::new(0) }
+    }
+
+    /// Shows `then` what is being called.
+    #[inline(always)]
+    pub fn find<T>(&self, profiler: &Profiler, hook: &Hook<'_>, device: Device, then: impl FnOnce(&Callee) -> T) -> T {
+        let mut spare = None;
+        let key = Key { address: hook.function.bits(), device };
+        let mut callee = self.look_up(key, &mut spare, &|| named(profiler, key, &hook.name.text(), hook));
+        let mut inner_spare = None;
+        if let (Kind::Wrapper, Some(kernel)) = (callee.kind, hook.arguments.first()) {
+            // A function's handle does not know its name. The low bit keeps it apart from a direct call of that function.
+            let key = Key { address: kernel.bits() | 1, device };
+            let name = || format!("call_tir_dyn #{}", self.unnamed.fetch_add(1, Relaxed) + 1);
+            callee = self.look_up(key, &mut inner_spare, &|| named(profiler, key, &name(), hook));
+        }
+        then(callee)
+    }
+
+    /// Finds a callee, or adds it. If its part of the table is full, it is made anew in `spare` each time.
+    #[inline(always)]
+    fn look_up<'a>(&'a self, key: Key, spare: &'a mut Option<Callee>, make: &dyn Fn() -> Callee) -> &'a Callee {
+        let first = (key.address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - TABLE_BITS)) as usize;
+        for at in first..first + 64 {
+            let callee = self.table[at & ((1 << TABLE_BITS) - 1)].get_or_init(make);
+            if callee.key == key {
+                return callee;
+            }
+        }
+        spare.insert(make())
+    }
+}
+
+#[cold]
+fn named(profiler: &Profiler, key: Key, name: &str, hook: &Hook<'_>) -> Callee {
+    let (kind, op) = match name {
+        CALL_TIR_DYN => (Kind::Wrapper, name),
+        RUN_OR_CAPTURE => (Kind::CudaGraph, "cuda_graph"),
+        _ if name.starts_with("vm.builtin.") => (Kind::Builtin, "vm.builtin"),
+        _ if name.starts_with("call_tir_dyn #") => (Kind::Kernel, "call_tir_dyn"),
+        _ if !hook.function.is_function() => (Kind::Closure, "vm.function"),
+        // TVM numbers the kernels of one operator: `matmul`, `matmul1`.
+        _ => (Kind::Kernel, name.trim_end_matches(|c: char| c.is_ascii_digit())),
+    };
+    let tensor_use = if kind == Kind::Kernel { TensorUse::Computes } else { TensorUse::PassesOn };
+    let site = profiler.intern(&SiteInfo { tensor_use, ..SiteInfo::new(name, op, &key.device.to_string()) });
+    Callee { key, kind, site }
+}
+
+/// The arguments of one call of the instrument.
+pub struct Hook<'a> {
+    pub function: &'a Any,
+    name: &'a Any,
+    pub is_before: bool,
+    pub arguments: &'a [Any],
+}
+
+impl<'a> Hook<'a> {
+    #[inline(always)]
+    pub fn of(all: &'a [Any]) -> Result<Self> {
+        let [function, name, is_before, _, arguments @ ..] = all else {
+            return Err("the instrument needs at least four arguments".into());
+        };
+        Ok(Self { function, name, is_before: is_before.bits() != 0, arguments })
+    }
+
+    #[inline(always)]
+    pub fn tensors(&self) -> impl Iterator<Item = &'a DlTensor> + use<'a> {
+        self.arguments.iter().filter_map(Any::tensor)
+    }
+
+    #[inline(always)]
+    pub fn device(&self) -> Device {
+        self.tensors().map(|tensor| tensor.device).find(|device| !device.is_cpu()).unwrap_or(Device::CPU)
+    }
+
+    /// Shows the tensors to `show`. Up to 16 need no allocation.
+    #[inline(always)]
+    pub fn with_views<T>(&self, with_values: bool, show: impl FnOnce(&[Tensor<'a>]) -> T) -> T {
+        let view = |tensor: &'a DlTensor| match with_values.then(|| tensor.bytes()).flatten() {
+            // SAFETY: no kernel runs during the hook, so the bytes do not change.
+            Some(bytes) => tensor.view().with_data(unsafe { &*bytes }),
+            None => tensor.view(),
+        };
+        let mut views = SmallVec::<[Tensor<'a>; 16]>::new();
+        for tensor in self.tensors() {
+            views.push(view(tensor));
+        }
+        show(&views)
+    }
+}

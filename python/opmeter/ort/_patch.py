@@ -1,0 +1,140 @@
+"""Wrapping the methods of ONNX Runtime that every way to make, rebuild or run a session goes through.
+
+A session that is not profiled pays for one look-up in each run.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from opmeter.ort import _decoder, _setup
+from opmeter.ort._runtime import PROVIDER, native, onnxruntime
+from opmeter.ort._setup import PROFILED
+
+Method = Callable[..., Any]
+
+
+def _replacing(kind: type, name: str) -> Callable[[Method], Method]:
+    """A decorator that puts a function in the place of a method. It is given that method as its first argument."""
+
+    def replace(replacement: Method) -> Method:
+        method = getattr(kind, name)
+
+        @functools.wraps(method)
+        def replaced(*arguments: Any, **keywords: Any) -> Any:
+            return replacement(method, *arguments, **keywords)
+
+        setattr(kind, name, replaced)
+        return replacement
+
+    return replace
+
+
+def install() -> None:
+    _wrap_set_up()
+    _wrap_runs()
+    _wrap_bindings()
+
+
+def _wrap_set_up() -> None:
+    @_replacing(native.InferenceSession, "__init__")
+    def load(method: Method, session: Any, options: Any, model: Any, *more: Any) -> None:
+        if isinstance(options, onnxruntime.SessionOptions):
+            _setup.load(session, options, model, lambda: method(session, options, model, *more))
+        else:
+            method(session, options, model, *more)
+
+    @_replacing(native.InferenceSession, "initialize_session")
+    def initialise(method: Method, session: Any, providers: Any, provider_options: Any, *more: Any) -> None:
+        _setup.initialise(session, providers, provider_options, lambda *chosen: method(session, *chosen, *more))
+
+    @_replacing(onnxruntime.InferenceSession, "_reset_session")
+    def rebuild(method: Method, session: Any, *arguments: Any, **keywords: Any) -> Any:
+        """The new native session goes on as the same model of the same profiler."""
+        profiled = PROFILED.get(id(session._sess))
+        if profiled is None or (owner := profiled.owner()) is None:
+            return method(session, *arguments, **keywords)
+        with _setup.choosing(_setup.Choice(owner, profiled.model)):
+            return method(session, *arguments, **keywords)
+
+    @_replacing(native.InferenceSession, "get_providers")
+    def providers(method: Method, session: Any) -> list[str]:
+        return [name for name in method(session) if name != PROVIDER]
+
+    @_replacing(native.InferenceSession, "get_provider_options")
+    def provider_options(method: Method, session: Any) -> dict[str, Any]:
+        return {name: options for name, options in method(session).items() if name != PROVIDER}
+
+    @_replacing(onnxruntime.SessionOptions, "set_provider_selection_policy")
+    @_replacing(onnxruntime.SessionOptions, "set_provider_selection_policy_delegate")
+    def set_policy(method: Method, options: Any, *arguments: Any) -> None:
+        method(options, *arguments)
+        _setup.WITH_POLICY.add(options)
+
+
+def _wrap_runs() -> None:
+    # Nearly every run goes through these two, so they do without the extra call of `_replacing`.
+    native_run, validate_input = native.InferenceSession.run, onnxruntime.InferenceSession._validate_input
+
+    @functools.wraps(native_run)
+    def run(session: Any, names: Any, inputs: Any, options: Any) -> Any:
+        if (profiled := PROFILED.get(id(session))) is None:
+            return native_run(session, names, inputs, options)
+        runs = profiled.runs
+        return runs.run(
+            native_run, (session, names, inputs), options, runs.decoder.phase_of(inputs) if runs.decoder else None
+        )
+
+    @functools.wraps(validate_input)
+    def validate(session: Any, feed_input_names: Any) -> None:
+        try:
+            validate_input(session, feed_input_names)
+        except Exception:
+            if profiled := PROFILED.get(id(session._sess)):
+                profiled.runs.count_refused()
+            raise
+
+    native.InferenceSession.run, onnxruntime.InferenceSession._validate_input = run, validate
+
+    @_replacing(native.InferenceSession, "run_with_ort_values")
+    def run_with_values(method: Method, session: Any, inputs: Any, names: Any, options: Any) -> Any:
+        return _run(session, method, (session, inputs, names), options, lambda: inputs)
+
+    @_replacing(native.InferenceSession, "run_with_iobinding")
+    def run_with_binding(method: Method, session: Any, binding: Any, options: Any) -> Any:
+        return _run(session, method, (session, binding), options, lambda: _decoder.bound_inputs(binding))
+
+    @_replacing(native.InferenceSession, "run_with_ortvaluevector")
+    def run_with_vector(method: Method, session: Any, options: Any, names: Any, values: Any, *more: Any) -> Any:
+        # This method refuses None for its options, so it must not be given others in place of that.
+        def run_with_own_options(_: Any) -> Any:
+            return method(session, options, names, values, *more)
+
+        return _run(session, run_with_own_options, (), options, lambda: dict(zip(names, values, strict=False)))
+
+    @_replacing(native.InferenceSession, "run_async")
+    def run_async(method: Method, session: Any, names: Any, inputs: Any, callback: Any, data: Any, options: Any) -> Any:
+        def start(options: Any, callback: Any) -> Any:
+            return method(session, names, inputs, callback, data, options)
+
+        if (profiled := PROFILED.get(id(session))) is None or not callable(callback):
+            return start(options, callback)
+        runs = profiled.runs
+        return runs.run_async(start, options, runs.decoder.phase_of(inputs) if runs.decoder else None, callback)
+
+
+def _run(session: Any, method: Method, arguments: tuple[Any, ...], options: Any, inputs: Callable[[], Any]) -> Any:
+    if (profiled := PROFILED.get(id(session))) is None:
+        return method(*arguments, options)
+    runs = profiled.runs
+    return runs.run(method, arguments, options, runs.decoder.phase_of(inputs()) if runs.decoder else None)
+
+
+def _wrap_bindings() -> None:
+    @_replacing(native.SessionIOBinding, "bind_input")
+    @_replacing(native.SessionIOBinding, "bind_ortvalue_input")
+    def bind(method: Method, binding: Any, name: str, *description: Any) -> None:
+        """`description` is a value, or a device, an element type, a shape and an address."""
+        method(binding, name, *description)
+        value = description[0] if len(description) == 1 else _decoder.Shaped(description[2])
+        _decoder.remember_bound(binding, name, value)

@@ -1,0 +1,123 @@
+"""A profiler for ONNX Runtime's sessions, and the two ways to get one."""
+
+import os
+import statistics
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+from opmeter._bridge import LIBRARY, Error, StrPath, request
+from opmeter._config import Config, Settings, resolve
+from opmeter._profiler import Base
+from opmeter._report import Report
+from opmeter.ort import _route
+from opmeter.ort._runs import SingleRuns
+from opmeter.ort._runtime import check_version, onnxruntime
+from opmeter.ort._setup import ENTRY, OWNERS, Choice, attached_number, choosing
+
+_CALIBRATION_NODES = 32
+_WHOLE_SESSION = (
+    "profiling single runs could not be verified on this ONNX Runtime, so its profiler was on for the whole session: "
+    "memory grows by up to 2.3 GB, runs that are left out still pay for it, and no latency is unprofiled"
+)
+
+
+def library_path() -> str:
+    """The path of libopmeter.so, for a program in another language to register."""
+    return str(LIBRARY)
+
+
+class Profiler(Base):
+    """A profiler for the sessions that are made with some options, from `attach`."""
+
+    __module__ = "opmeter.ort"
+
+    def __init__(self, _options: Any, _settings: Settings) -> None:
+        super().__init__(_settings)
+        check_version()
+        self._options = _options
+        self._number: int = request("ort_offer", settings=_settings)
+        # Those of its latest session.
+        self._threads: _route.Threads | None = None
+        self._is_calibrated = False
+        OWNERS[self._number] = self
+        weakref.finalize(self, request, "ort_withdraw", number=self._number).atexit = False
+
+    def _control(self, control: str | dict[str, Any]) -> Any:
+        return request("ort_control", number=self._number, control=control)
+
+    def _check(self, report: Report) -> None:
+        if self._threads is None:
+            raise Error("no session was made with the profiler's options; attach to them before the session is made")
+
+    def _prepare_for(self, options: Any) -> SingleRuns | None:
+        self._threads = threads = _route.Threads.of(options)
+        self._control({"describe": {"threads": (threads.count or "default") if threads.is_own else "global"}})
+        single_runs = _route.single_runs(threads, is_sampled=(self._settings["sample"] or 1) > 1)
+        if single_runs is None:
+            self._control({"note": _WHOLE_SESSION})
+        return single_runs
+
+    def session(self, model: StrPath | bytes, /, providers: Sequence[Any] | None = None, **kwargs: Any) -> Any:
+        """Makes an `InferenceSession` with the attached options."""
+        with choosing(Choice(self)):
+            return onnxruntime.InferenceSession(model, self._options, providers, **kwargs)
+
+    def report(self) -> Report:
+        """The runs that have ended so far."""
+        if self._threads and not self._is_calibrated and os.getpid() == self._process:
+            self._is_calibrated = True
+            try:
+                self._control({"calibrated": self._calibrate(self._threads)})
+            except Exception as why:
+                self._control({"note": f"the cost of ONNX Runtime's own profiler could not be calibrated: {why}"})
+        return super().report()
+
+    def _calibrate(self, threads: _route.Threads) -> dict[str, dict[str, float]]:
+        """Measures what ONNX Runtime's own profiler adds to each node, on a model whose nodes do nothing."""
+        twin = Profiler(None, {**self._settings, "warmup": 2, "runs": 9, "sample": None, "keep_calls": 0})
+        twin._is_calibrated = True
+        session = _route.chain_session(twin, _CALIBRATION_NODES, threads)
+        twin._drive(lambda: session.run(None, _route.CHAIN_INPUT))
+        report, overheads = twin.report(), {}
+        for metric in report.metrics:
+            name, total = metric["name"], report.totals[metric["name"]]
+            medians = [row["values"][name]["median"] for row in report.rows if "median" in row["values"][name]]
+            if "overhead" in metric and medians:
+                outside = max(total["unattributed"] / total["runs"] / _CALIBRATION_NODES, 0)
+                overheads[name] = {"inside": max(statistics.median(medians), 0), "outside": outside}
+        return overheads
+
+
+def attach(options: Any, /, **config: Unpack[Config]) -> Profiler:
+    """Profiles the sessions that are made with these `SessionOptions`.
+
+    Each inference is one run, and each session one model.
+    """
+    if not isinstance(options, onnxruntime.SessionOptions):
+        raise Error(f"attach takes the SessionOptions, before the session is made, and not {type(options).__name__}")
+    if attached_number(options) is not None:
+        raise Error("a profiler is attached to these SessionOptions already; use new ones")
+    profiler = Profiler(options, resolve(config).settings)
+    options.add_session_config_entry(ENTRY, str(profiler._number))
+    return profiler
+
+
+def profile(
+    model_path: StrPath | bytes,
+    inputs: Mapping[str, Any],
+    /,
+    *,
+    runs: int | None = None,
+    providers: Sequence[Any] | None = None,
+    options: Any = None,
+    **config: Unpack[Config],
+) -> Report:
+    """Profiles a model on `inputs`: `warmup` (2) runs, and then `runs` (10) for each pass and as many unprofiled."""
+    if not isinstance(model_path, bytes) and not os.path.isfile(model_path):
+        raise Error(f"cannot open the model {os.fspath(model_path)}: there is no such file")
+    job = resolve(config, runs=runs)
+    profiler = Profiler(options, job.settings)
+    session, feed = profiler.session(model_path, providers), dict(inputs)
+    profiler._drive(lambda: session.run(None, feed))
+    return profiler._finish(job)

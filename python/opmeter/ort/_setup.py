@@ -1,0 +1,170 @@
+"""Putting opmeter's provider into a session while ONNX Runtime sets it up, however that comes about."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from opmeter._bridge import request
+from opmeter._profiler import Script
+from opmeter.ort._decoder import Decoder
+from opmeter.ort._runs import HookedSession, MissedSession, SingleRuns
+from opmeter.ort._runtime import CPU, PROVIDER, devices
+
+# The config entry of attached options, which holds their profiler's number. ONNX Runtime copies it with them.
+ENTRY = "opmeter.profiler"
+# No file can be made under this, so ONNX Runtime's own profile goes nowhere.
+_NOWHERE = os.path.join(os.devnull, "opmeter")
+
+
+class Owner(Protocol):
+    """What a session needs of its profiler."""
+
+    _number: int
+
+    def _control(self, control: str | dict[str, Any]) -> Any: ...
+
+    def _prepare_for(self, options: Any) -> SingleRuns | None:
+        """Hears of a session with these options. Returns None if profiling must be on for all of its runs."""
+
+
+@dataclass
+class Choice:
+    """Who profiles a session. `model` is the name that it has had before, if it is being rebuilt."""
+
+    owner: Owner | None
+    model: str | None = None
+
+
+@dataclass
+class Profiled:
+    """A session that has been set up. It does not keep its profiler alive."""
+
+    runs: HookedSession | MissedSession
+    owner: "weakref.ref[Owner]"
+    model: str
+
+
+@dataclass
+class _Loaded:
+    """A session between its two steps: loading its model, and taking its providers."""
+
+    owner: Owner
+    model: str | None
+    file_name: str
+    options: Any
+    single_runs: SingleRuns | None
+
+
+class _Thread(threading.local):
+    choice: Choice | None = None
+
+
+_thread = _Thread()
+OWNERS: "weakref.WeakValueDictionary[int, Owner]" = weakref.WeakValueDictionary()
+# By the id of the native session, since every run of every session looks here.
+PROFILED: dict[int, Profiled] = {}
+_LOADED: "weakref.WeakKeyDictionary[Any, _Loaded]" = weakref.WeakKeyDictionary()
+# Options that have our provider, and options that leave the choice of providers to a policy.
+_PROVIDED: "weakref.WeakSet[Any]" = weakref.WeakSet()
+WITH_POLICY: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+@contextmanager
+def choosing(choice: Choice) -> Iterator[None]:
+    """Decides on the sessions that this thread makes meanwhile, whatever their options say."""
+    before, _thread.choice = _thread.choice, choice
+    try:
+        yield
+    finally:
+        _thread.choice = before
+
+
+def attached_number(options: Any) -> int | None:
+    try:
+        return int(options.get_session_config_entry(ENTRY))
+    except RuntimeError:
+        return None
+
+
+def _choose(options: Any) -> Choice:
+    if _thread.choice:
+        return _thread.choice
+    owner = OWNERS.get(attached_number(options) or 0)
+    if owner is None and Script.profile_ort_session:
+        owner = Script.profile_ort_session(options)
+    return Choice(owner)
+
+
+def load(session: Any, options: Any, model: Any, load_model: Callable[[], None]) -> None:
+    """The first step, in which the session takes a copy of its options."""
+    choice = _choose(options)
+    if choice.owner is None:
+        return load_model()
+    single_runs = choice.owner._prepare_for(options)
+    if single_runs or options.enable_profiling:
+        load_model()
+    else:
+        prefix, options.enable_profiling, options.profile_file_prefix = options.profile_file_prefix, True, _NOWHERE
+        try:
+            load_model()
+        finally:
+            options.enable_profiling, options.profile_file_prefix = False, prefix
+    file_name = os.path.basename(model) if isinstance(model, str) else "session"
+    _LOADED[session] = _Loaded(choice.owner, choice.model, file_name, options, single_runs)
+
+
+def initialise(
+    session: Any, providers: Sequence[str], provider_options: Sequence[Any], take: Callable[[Any, Any], None]
+) -> None:
+    """The second step. `take` gives the session its providers and their options."""
+    loaded = _LOADED.pop(session, None)
+    if loaded is None:
+        return take(providers, provider_options)
+    providers, provider_options = _with_ours_last(loaded.options, providers, provider_options)
+    request("ort_expect_session", number=loaded.owner._number)
+    is_set_up = False
+    try:
+        take(providers, provider_options)
+        is_set_up = True
+    finally:
+        made = request("ort_take_session", is_set_up=is_set_up, replaced_model=loaded.model)
+    if made:
+        decoder = Decoder.of([it.name for it in session.inputs_meta])
+        hooked = HookedSession(made["address"], loaded.single_runs, decoder)
+        PROFILED[id(session)] = Profiled(hooked, weakref.ref(loaded.owner), made["model"])
+    else:
+        PROFILED[id(session)] = _missed(weakref.ref(loaded.owner), loaded.model or loaded.file_name)
+        loaded.owner._control({"note": _MISSED})
+    weakref.finalize(session, PROFILED.pop, id(session)).atexit = False
+
+
+_MISSED = (
+    "the runs of a session are unseen, because a selection policy chose its providers and left opmeter's out; "
+    "name them with `providers=` or `add_provider_for_devices`"
+)
+
+
+def _missed(owner: "weakref.ref[Owner]", model: str) -> Profiled:
+    def count(has_failed: bool) -> None:
+        if live := owner():
+            live._control({"missed_run": {"model": model, "has_failed": has_failed}})
+
+    return Profiled(MissedSession(count), owner, model)
+
+
+def _with_ours_last(options: Any, providers: Sequence[str], provider_options: Sequence[Any]) -> tuple[Any, Any]:
+    """Last, so that the other providers have finished a run by the time that ours hears of its end."""
+    ours = devices()
+    if providers or not options.has_providers():
+        given = zip(providers or [CPU], provider_options or [{}] * max(len(providers), 1), strict=False)
+        others = [(name, its_options) for name, its_options in given if name != PROVIDER]
+        return [*(name for name, _ in others), PROVIDER], [*(its_options for _, its_options in others), {}]
+    # ONNX Runtime takes the options' providers only if it is given no others. Adding one would override a policy.
+    if options not in _PROVIDED and options not in WITH_POLICY:
+        options.add_provider_for_devices(ours, {})
+        _PROVIDED.add(options)
+    return providers, provider_options
