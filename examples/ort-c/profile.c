@@ -37,8 +37,11 @@ int main(int argc, char **argv) {
     if (strcmp(ort->EpDevice_EpName(devices[at]), "OpmeterExecutionProvider") == 0)
       check(ort->SessionOptionsAppendExecutionProvider_V2(options, env, &devices[at], 1, NULL, NULL, 0));
 
-  // 3. Turn on ORT's profiling. No file can be made under /dev/null, so its own profile goes nowhere.
-  check(ort->EnableProfiling(options, "/dev/null/ort"));
+  // 3. Turn on ORT's profiling for the runs to measure. No file can be made under /dev/null, so its own profile
+  // goes nowhere.
+  OrtRunOptions *profiled;
+  check(ort->CreateRunOptions(&profiled));
+  check(ort->RunOptionsEnableProfiling(profiled, "/dev/null/ort"));
 
   OrtSession *session;
   OrtAllocator *allocator;
@@ -52,13 +55,16 @@ int main(int argc, char **argv) {
   memset(pixels, 0, 3 * 64 * 64 * sizeof(float));
 
   const char *input = "image", *output = "classes";
-  for (int run = 0; run < 10; run++) {
+  for (int run = 0; run < 20; run++) {
     OrtValue *classes = NULL;
-    check(ort->Run(session, NULL, &input, (const OrtValue *const *)&image, 1, &output, 1, &classes));
+    // The later runs are only timed as a whole, which gives the report its unprofiled latency.
+    OrtRunOptions *run_options = run < 10 ? profiled : NULL;
+    check(ort->Run(session, run_options, &input, (const OrtValue *const *)&image, 1, &output, 1, &classes));
     ort->ReleaseValue(classes);
   }
 
   ort->ReleaseValue(image);
+  ort->ReleaseRunOptions(profiled);
   ort->ReleaseSession(session);  // The report is written here.
   ort->ReleaseSessionOptions(options);
   ort->ReleaseEnv(env);

@@ -98,6 +98,10 @@
 // Metric flag: the process runs in a simulator, so other counters and gauges mean nothing.
 #define OPMETER_METRIC_SIMULATED 8
 
+// Metric flag: `start` and `stop` never read `OpmeterCall::site`. When all of a collector's metrics have it, the work
+// of finding a site stays outside that collector's window.
+#define OPMETER_METRIC_IGNORES_SITE 16
+
 // Need: the types and shapes of each call's tensors.
 #define OPMETER_NEEDS_SHAPES 1
 
@@ -265,7 +269,8 @@ typedef struct OpmeterTensor {
 typedef struct OpmeterCall {
   // The size of this record.
   uint64_t size;
-  // Null for a run. Where the executor names a call only at its end, it is null at `start`, and at a clock's `stop` too.
+  // Null for a run. Where the executor names a call only at its end, it is null at `start`, and at `stop` too
+  // for a clock and for a collector with `OPMETER_METRIC_IGNORES_SITE`.
   const struct OpmeterSite *site;
   // Given only in passes that need shapes or values.
   const struct OpmeterTensor *const *tensors;
@@ -382,6 +387,7 @@ static inline OpmeterMetric opmeter_metric(const char *name, const char *unit, c
     for (int i = 0; i < opmeter_count_; i++) {                                                          \
       const char *const *counter = opmeter_counters_[i];                                                \
       OpmeterMetric metric = opmeter_metric(counter[0], counter[1], counter[2]);                        \
+      metric.flags = OPMETER_METRIC_IGNORES_SITE;                                                       \
       host->declare(host->context, &metric);                                                            \
     }                                                                                                   \
     return OPMETER_OK;                                                                                  \

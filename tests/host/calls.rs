@@ -231,3 +231,35 @@ fn measuring_inside_a_run_is_one_part_of_it() {
     });
     assert_eq!((report.rows[0].calls, report.totals["duration"].runs), (1, 1));
 }
+
+#[test]
+fn finding_a_site_at_a_calls_stop_is_outside_the_window_of_a_collector_that_only_counts() {
+    use opmeter::sdk::{Counters, Metric, Result, entry};
+
+    struct Ticks;
+
+    impl Counters for Ticks {
+        const NAME: &str = "ticks";
+        const METRICS: &[Metric<'_>] = &[Metric::counter("ticks", "count", "")];
+
+        fn open() -> Result<Self> {
+            Ok(Self)
+        }
+
+        fn read(&mut self, values: &mut [u64]) -> Result<()> {
+            values[0] = NOW.get();
+            Ok(())
+        }
+    }
+
+    let report = one_run(scripted("ticks").collector(entry!(Ticks)), |profiler| {
+        profiler.start_unnamed();
+        work(5);
+        let find_site = || {
+            work(1000);
+            profiler.site("late", "Op", "cpu0")
+        };
+        profiler.stop_as(find_site).unwrap();
+    });
+    assert_eq!(["duration", "ticks"].map(|metric| own(&report, "late", metric)), [5, 5]);
+}

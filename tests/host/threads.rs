@@ -1,7 +1,7 @@
 use crate::support::*;
-use opmeter::Profiler;
 use opmeter::report::Status;
 use opmeter::sdk::{DType, Role, Tensor};
+use opmeter::{Profiler, ReportExt};
 use std::sync::Barrier;
 
 #[test]
@@ -62,8 +62,20 @@ fn a_workers_calls_share_the_fate_of_their_run() {
     let worker = value(&report, "worker", "duration");
     assert_eq!((worker.status, worker.calls, worker.sum, report.calls.len()), (Status::Exact, 2, Some(40), 2));
     assert_eq!(worker.run_stddev, Some(200f64.sqrt()));
-    // The caller's own clock stood still, so the total is more than the time that passed.
-    assert_eq!(report.totals["duration"].status, Status::Estimated);
+}
+
+#[test]
+fn the_total_of_a_run_with_workers_is_the_time_that_passed_and_their_overlap_is_shown() {
+    for (passed, unattributed, line) in [(100, 20, "Unattributed"), (50, -30, "Overlap")] {
+        let report = one_run(scripted(""), |profiler| {
+            on_a_worker(profiler, 40);
+            on_a_worker(profiler, 40);
+            work(passed);
+        });
+        let total = &report.totals["duration"];
+        assert_eq!((total.sum, total.unattributed), (Some(passed as i64), Some(unattributed)));
+        assert!(total.status == Status::Exact && report.table().contains(&format!("\n{line} ")));
+    }
 }
 
 #[test]

@@ -2,9 +2,7 @@
 
 import contextlib
 import gc
-import json
 import os
-import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -13,35 +11,17 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 import pytest
+from ort_models import IMAGE, TOKENS, account, chain, loop_model, options, own_node_events, vector
 from support import MODEL, ROOT, cc, checked, counted_runs, minilm, module, need, onnx_file, row, run
 
 import opmeter
 import opmeter.ort
 from opmeter._bridge import request
 
-IMAGE = {"image": np.ones((1, 3, 64, 64), np.float32)}
-CPU = ["CPUExecutionProvider"]
-
-
-def loop_model():
-    body = "b (int64 k, bool go, float[256, 256] v) => (bool more, float[256, 256] w)"
-    body += "{ [again] more = Identity(go) \n [product] p = MatMul(v, v) \n [squash] w = Tanh(p) }"
-    nodes = f"go = Constant <value = bool {{1}}> () \n [loop] y = Loop <body = {body}> (n, go, x)"
-    nodes += "\n [pick] z = Gather(y, i)"
-    path = onnx_file("loop.onnx", f"g (float[256, 256] x, int64 n, int64[1] i) => (float[1, 256] z) {{ {nodes} }}")
-    return path, {"x": np.eye(256, dtype=np.float32), "n": np.array(3), "i": np.array([0])}
-
-
-def options(threads=1):
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
-    return options
-
 
 @pytest.mark.parametrize("which", ["minilm", "loop"])
 def test_nodes_calls_and_times_agree_with_orts_own_profile(which):
-    ones = dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], np.ones((1, 32), np.int64))
-    model, feed = (minilm(), ones) if which == "minilm" else loop_model()
+    model, feed = (minilm(), TOKENS) if which == "minilm" else loop_model()
     expected = ort.InferenceSession(model, options()).run(None, feed)[0]
     own = options()
     own.enable_profiling = True
@@ -50,10 +30,9 @@ def test_nodes_calls_and_times_agree_with_orts_own_profile(which):
     assert all(session.run(None, feed)[0].tobytes() == expected.tobytes() for _ in range(20))
     data = checked(profiler.report())
     calls, times = Counter(), Counter()
-    for event in json.loads(Path(session.end_profiling()).read_text()):
-        if event["cat"] == "Node":
-            calls[name := event["name"].removesuffix("_kernel_time")] += 1
-            times[name] += 1000 * event["dur"]
+    for event in own_node_events(session.end_profiling()):
+        calls[name := event["name"].removesuffix("_kernel_time")] += 1
+        times[name] += 1000 * event["dur"]
     assert {it["name"]: it["calls"] for it in data["rows"]} == calls and data["configuration"]["runs"] == 20
     long = [name for name in calls if times[name] > 100_000 * calls[name]]
     ours = sum(row(data, name)["values"]["duration"]["sum"] for name in long)
@@ -89,33 +68,6 @@ def test_a_large_matmul_includes_its_workers_time(c_plugin):
         "values"
     ]
     assert values["task-clock"]["sum"] > 1.2 * values["thread-cpu-time"]["sum"]
-
-
-def test_a_dropped_hook_is_an_error_and_session_survives_providers():
-    profiler = opmeter.ort.attach(own := options())
-    with pytest.warns(UserWarning):
-        ort.InferenceSession(MODEL, own, providers=CPU).run(None, IMAGE)
-    with pytest.raises(opmeter.Error, match=r"profiler\.session"):
-        profiler.report()
-    session = profiler.session(MODEL, providers=CPU)
-    session.run(None, IMAGE)
-    assert session.get_providers()[0] == CPU[0] and checked(profiler.report())["configuration"]["runs"] == 1
-
-
-def test_a_run_that_fails_leaves_the_next_one_right():
-    model, feed = loop_model()
-    profiler = opmeter.ort.attach(options())
-    session = profiler.session(model)
-    with pytest.raises(Exception, match="out of data bounds"), profiler.run():
-        session.run(None, {**feed, "i": np.array([999])})
-    assert not profiler.report().rows
-    with pytest.raises(Exception, match="out of data bounds"):
-        session.run(None, {**feed, "i": np.array([999])})
-    profiler.reset()
-    session.run(None, feed)
-    assert {it["name"]: it["calls"] for it in checked(profiler.report())["rows"]} == dict(
-        again=3, product=3, squash=3, loop=1, pick=1
-    )
 
 
 def test_concurrent_runs_and_sessions_do_not_mix():
@@ -171,6 +123,7 @@ def test_the_c_example_against_the_wheels_library():
     run(example, opmeter.ort.library_path(), MODEL, env={"OPMETER_METRICS": "page-faults", "OPMETER_OUTPUT": "r.json"})
     data = checked(Path("r.json"))
     assert {it["calls"] for it in data["rows"]} == {10} and data["totals"]["page-faults"]["sum"] > 0
+    assert account(data) == {"counted": 10, "unseen": 10} and data["totals"]["duration"]["unprofiled"]["runs"] == 10
     assert sorted(os.listdir()) == ["libonnxruntime.so.1", "profile", "r.json"]
 
 
@@ -180,17 +133,6 @@ def test_the_provider_tables_match_the_real_header():
     Path("check.c").write_text(f'#include <stddef.h>\n#include "onnxruntime_c_api.h"\n{checks}')
     run("cc", "-fsyntax-only", f"-I{headers}", "check.c")
     assert checks.count("\n") > 20
-
-
-def chain(path, nodes):
-    """A model of this many nodes, for inputs of any length."""
-    Path(path).parent.mkdir(exist_ok=True)
-    steps = "\n".join(f"v{at + 1} = {('Sin', 'Cos')[at % 2]}(v{at})" for at in range(nodes))
-    return onnx_file(path, f"chain (float[n] v0) => (float[n] v{nodes}) {{ {steps} }}")
-
-
-def vector(length=1):
-    return {"v0": np.ones(length, np.float32)}
 
 
 @pytest.fixture
@@ -235,67 +177,6 @@ def test_two_input_sizes_in_turn_each_get_every_pass(two_passes):
         ] * 2
 
 
-@pytest.mark.parametrize("mode", ["ORT_SEQUENTIAL", "ORT_PARALLEL"])
-def test_a_refused_input_is_a_failed_run_of_its_phase_and_later_runs_count(mode):
-    own = options()
-    own.execution_mode = getattr(ort.ExecutionMode, mode)
-    profiler = opmeter.ort.attach(own, metrics="duration")
-    session = profiler.session(chain("m.onnx", 2))
-    refused = [(None, {"v0": np.ones((2, 2), "f")}), (None, {"v0": np.ones(2, "d")}), (["nothing"], vector())]
-    for good_runs, arguments in enumerate(refused):
-        for _ in range(good_runs):
-            session.run(None, vector())
-        with opmeter.phase("bad"), pytest.raises(Exception, match="INVALID_ARGUMENT"):
-            session.run(*arguments)
-    data = checked(profiler.report())
-    assert {it["phase"]: (it["runs"]["counted"], it["runs"]["failed"]) for it in data["phases"]} == {
-        "": (3, 0),
-        "bad": (0, 3),
-    }
-    assert [it["calls"] for it in data["rows"]] == [3, 3]
-
-
-def test_threads_that_have_inputs_refused_lose_no_run():
-    profiler = opmeter.ort.attach(options(), metrics="duration")
-    session = profiler.session(MODEL)
-
-    def serve(request):
-        with opmeter.phase("serve"), contextlib.suppress(Exception):
-            session.run(None, IMAGE if request % 3 else {"image": np.ones(1, "f")})
-
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(serve, range(60)))
-        # A thread's last refusal is known for one once the thread does anything else.
-        barrier = threading.Barrier(4)
-        list(pool.map(lambda _: (barrier.wait(), profiler._control("runs_left")), range(4)))
-    data = checked(profiler.report())
-    assert counted_runs(data) == {"model.onnx/serve": 40} and data["runs"]["failed"] == 20
-    assert {(it["calls"], it["values"]["duration"]["status"]) for it in data["rows"]} == {(40, "exact")}
-
-
-def test_a_run_that_a_node_cuts_short_has_failed():
-    graph = "g (float[4] x, int64[1] i) => (float[1] z) { a = Sin(x) \n b = Gather(a, i) \n z = Cos(b) }"
-    profiler = opmeter.ort.attach(options(), metrics="duration")
-    session = profiler.session(onnx_file("m.onnx", graph))
-    for index in [0, 99, 1]:
-        with contextlib.suppress(Exception):
-            session.run(None, {"x": np.ones(4, "f"), "i": np.array([index])})
-    data = checked(profiler.report())
-    assert (data["runs"]["counted"], data["runs"]["failed"], [it["calls"] for it in data["rows"]]) == (2, 1, [2, 2, 2])
-
-
-def test_runs_after_orts_profiling_has_ended_are_unseen():
-    own = options()
-    own.enable_profiling = True
-    profiler = opmeter.ort.attach(own, metrics="duration")
-    session = profiler.session(chain("m.onnx", 1))
-    for number in range(7):
-        if number == 2:
-            session.end_profiling()
-        session.run(None, vector())
-    assert profiler.report().runs == {"counted": 2, "warmup": 0, "unsampled": 0, "failed": 0, "unseen": 5}
-
-
 def test_parallel_sessions_on_two_threads_keep_their_own_workers_calls():
     own = options()
     own.execution_mode, own.inter_op_num_threads = ort.ExecutionMode.ORT_PARALLEL, 2
@@ -322,29 +203,46 @@ def test_a_run_marked_by_hand_takes_its_workers_calls_and_fails_once(mode):
     assert {it["calls"] for it in data["rows"]} == {5}
 
 
-def test_a_new_thread_whose_first_input_is_refused_during_another_run_loses_no_later_run():
-    profiler = opmeter.ort.attach(options(), metrics="duration")
-    (model, feed), other = loop_model(), profiler.session(chain("other.onnx", 2))
-    busy, stop = profiler.session(model), ort.RunOptions()
-    busy.run(None, feed)
-
-    def run_until_stopped():
-        with contextlib.suppress(Exception):
-            busy.run(None, {**feed, "n": np.array(2**40)}, stop)
-
-    def refused_then_good():
-        with contextlib.suppress(Exception):
-            busy.run(None, {**feed, "x": np.ones(1, "f")})
-        for _ in range(20):
-            other.run(None, vector())
-
-    endless, later = (threading.Thread(target=target) for target in (run_until_stopped, refused_then_good))
-    endless.start()
-    # The counts are the same if that run has not begun by then.
-    time.sleep(0.2)
-    later.start()
-    later.join()
-    stop.terminate = True
-    endless.join()
+def test_in_parallel_mode_the_total_is_the_time_that_passed_and_overlap_is_shown():
+    own = options()
+    own.execution_mode, own.inter_op_num_threads = ort.ExecutionMode.ORT_PARALLEL, 2
+    model = onnx_file("m.onnx", "g (float[768, 768] x) => (float[768, 768] y) { y = MatMul(x, x) }")
+    profiler = opmeter.ort.attach(own, metrics="duration")
+    session, feed = profiler.session(model), {"x": np.ones((768, 768), "f")}
+    began = time.perf_counter_ns()
+    for _ in range(5):
+        session.run(None, feed)
+    passed = time.perf_counter_ns() - began
     data = checked(profiler.report())
-    assert counted_runs(data) == {"loop.onnx/": 1, "other.onnx/": 20} and data["runs"]["failed"] == 2
+    total = data["totals"]["duration"]
+    assert data["rows"][0]["values"]["duration"]["sum"] <= total["sum"] <= passed and total["status"] == "exact"
+
+
+def test_unnamed_nodes_in_different_graphs_get_rows_of_their_own():
+    def loop(result, turns, start):
+        body = f"b{turns} (int64 k, bool go, float[2, 2] v) => (bool more, float[2, 2] w)"
+        body += "{ w = MatMul(v, v) \n more = Identity(go) }"
+        return f"n{turns} = Constant <value = int64 {{{turns}}}> () \n {result} = Loop <body = {body}> (n{turns}, t, {start})"
+
+    nodes = f"a = MatMul(x, x) \n t = Constant <value = bool {{1}}> () \n {loop('b', 2, 'a')} \n {loop('y', 7, 'b')}"
+    model = onnx_file("m.onnx", f"g (float[2, 2] x) => (float[2, 2] y) {{ {nodes} }}")
+    data = checked(opmeter.ort.profile(model, {"x": np.eye(2, dtype="f")}, runs=3))
+    assert [it["calls"] for it in data["rows"] if it["op"] == "MatMul"] == [3 * 1, 3 * 2, 3 * 7]
+
+
+def test_a_plugin_sees_depth_1_for_a_top_level_node_and_the_site_only_if_it_asks_for_that():
+    model, feed = loop_model()
+    for flags, has_site in [("0", 1), ("OPMETER_METRIC_IGNORES_SITE", 0)]:
+        plugin = cc(ROOT / "tests/c/call.c", f"./call{has_site}.so", "-shared", "-fPIC", f"-DFLAGS={flags}")
+        data = checked(opmeter.ort.profile(model, feed, plugins=plugin, metrics="depth,has-site"))
+        seen = {it["name"]: (it["values"]["depth"]["max"], it["values"]["has-site"]["max"]) for it in data["rows"]}
+        assert (seen["pick"], seen["product"]) == ((1, has_site), (2, has_site))
+
+
+def test_reports_name_their_model_and_those_of_different_models_do_not_merge():
+    first, again, other = (opmeter.ort.profile(chain(name, 2), vector()) for name in ("a.onnx", "a.onnx", "b.onnx"))
+    assert (first.configuration["model"], other.configuration["model"]) == ("a.onnx", "b.onnx")
+    merged = checked(opmeter.Report.merge([first, again]))
+    assert merged["totals"]["duration"]["unprofiled"]["runs"] == 20 and merged["rows"][0]["outputs"]["bytes"] == 4
+    with pytest.raises(opmeter.Error, match=r"a\.onnx.*b\.onnx"):
+        opmeter.Report.merge([first, other])

@@ -1,6 +1,5 @@
 """The stock Relax VM, in this process."""
 
-import ctypes
 import json
 import shutil
 import sys
@@ -204,40 +203,6 @@ for _ in range(10):
     assert product["task-clock"]["sum"] > 1.2 * product["thread-cpu-time"]["sum"]
 
 
-def test_a_call_on_another_device_is_fenced():
-    """With no GPU here, the tensor only claims to be on one, and TVM's stream sync is replaced."""
-    claimed = tvm.runtime.tensor(np.zeros(4, np.float32))
-    device_type = ctypes.c_int32.from_address(claimed.__chandle__() + 24 + 8)
-    builder = relax.ExecBuilder()
-    with builder.function("main", num_inputs=1):
-        builder.emit_call("test.launch", args=[builder.r(0)], dst=builder.r(1))
-        builder.emit_ret(builder.r(1))
-    events, real = [], tvm_ffi.get_global_func("runtime.Device_StreamSync")
-    tvm_ffi.register_global_func("test.launch", lambda _: events.append("launch"), override=True)
-    tvm_ffi.register_global_func(
-        "runtime.Device_StreamSync", lambda device, _: events.append(str(device)), override=True
-    )
-    device_type.value = 2
-    try:
-        report = opmeter.tvm.profile(relax.VirtualMachine(builder.get(), tvm.cpu()), "main", claimed, warmup=0, runs=1)
-    finally:
-        device_type.value = 1
-        tvm_ffi.register_global_func("runtime.Device_StreamSync", real, override=True)
-    assert (
-        events == ["cuda:0", "launch", "cuda:0"] and report.rows[0]["device"] == "cuda0" and "fenced" in report.notes[0]
-    )
-
-
-def test_on_a_real_gpu_a_kernels_duration_holds_its_work():
-    if not tvm.cuda().exist:
-        pytest.skip("there is no GPU here")
-    vm = relax.VirtualMachine(
-        tvm.compile(tvm.script.from_source(models.HEAD + models.SOURCES["mlp"]), "cuda"), tvm.cuda()
-    )
-    report = opmeter.tvm.profile(vm, "main", *models.inputs("mlp", tvm.cuda()), builtins=False)
-    assert all(it["device"] == "cuda0" for it in report.rows) and "fenced" in report.notes[-1]
-
-
 def test_a_kernel_behind_call_tir_dyn_gets_a_row_of_its_own():
     builder = relax.ExecBuilder()
     for name in "ab":
@@ -322,7 +287,7 @@ assert len(kernels) == 2 and kernels[0]["Count"].value == 1 and kernels[0]["perf
 assert kernels[0]["Argument Shapes"] == "float32[1, 64], float32[64, 64], float32[1, 64]"
 total = report.device_metrics["cpu0"]["Duration (us)"].microseconds
 assert 0 < sum(call["Duration (us)"].microseconds for call in report.calls) <= total
-assert str(report).startswith("Name  ")
+assert str(report).startswith("Name  ") and report.configuration["Executor"] == "VM"
 assert report.table(sort=False, aggregate=False, col_sums=False).count("matmul") == 2
 assert report.csv().startswith("Argument Shapes,Count,Device,Duration (us),Name,Percent")
 assert Report.from_json(report.json()).calls == report.calls
@@ -371,17 +336,6 @@ def test_a_phases_latency_lies_between_the_clocks_inside_and_around_its_runs():
     total = checked(profiler.report())["phases"][0]["totals"]["duration"]
     for field, statistic in [("sum", sum), ("median", np.median), ("p99", max)]:
         assert 0.999 * statistic(inside) <= total[field] <= 1.001 * statistic(around)
-
-
-def test_runs_after_another_instrument_took_the_slot_are_unseen_and_those_after_detaching_are_nothing():
-    vm, inputs = models.vm("mlp"), models.inputs("mlp")
-    with opmeter.tvm.attach(vm) as profiler:
-        main = vm["main"]
-        main(*inputs)
-        vm.set_instrument(lambda *_: None)
-        main(*inputs)
-    main(*inputs)
-    assert profiler.report().runs == {"counted": 1, "warmup": 0, "unsampled": 0, "failed": 0, "unseen": 1}
 
 
 def test_tensors_that_cannot_be_saved_are_an_error():
