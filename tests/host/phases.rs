@@ -108,6 +108,7 @@ fn a_trace_has_a_span_for_each_run_around_its_calls() {
 fn merging_adds_each_phase_to_its_own_and_keeps_a_report_that_has_none() {
     let mut older = generation(1);
     older.runs = None;
+    older.configuration.shift_remove("model");
     older.phases.clear();
     older.kept_runs.clear();
     older.calls.clear();

@@ -371,14 +371,16 @@ impl<'a> Expected<'a> {
         let time_of = |counted: &Counted<'_>, nodes: &mut dyn Iterator<Item = Node>| {
             counted.run.kind.gap() + nodes.map(|node| counted.run.kind.time_of(node)).sum::<u64>()
         };
-        let [measured, truth] = self.means(metric, |counted| time_of(counted, &mut counted.nodes()));
+        // A counter of one thread has the worker's part added. The duration is what passed on the caller's clock.
+        let [measured, truth] = self.means(metric, |counted| match metric {
+            "duration" => time_of(counted, &mut counted.run.calls.iter().copied()),
+            _ => time_of(counted, &mut counted.nodes()),
+        });
         if measured.runs == 0 {
             return assert_eq!((total.status, total.sum), (Status::Missing, None));
         }
         assert_eq!((total.runs, total.sum), (measured.runs, Some(measured.sum as i64)));
-        // Time on a worker is added to the caller's, and the sum is then not the time that passed.
-        let is_overlapped = metric == "duration" && self.counted().any(|counted| counted.run.on_a_worker.is_some());
-        assert_eq!(total.status, status(self.is_fair(metric, nodes) && !is_overlapped), "total of {metric}");
+        assert_eq!(total.status, status(self.is_fair(metric, nodes)), "total of {metric}");
         assert!(total.status != Status::Exact || measured.equals(truth));
 
         // A median is left out where phases were joined after the profile.

@@ -222,7 +222,8 @@ def test_unnamed_nodes_in_different_graphs_get_rows_of_their_own():
     def loop(result, turns, start):
         body = f"b{turns} (int64 k, bool go, float[2, 2] v) => (bool more, float[2, 2] w)"
         body += "{ w = MatMul(v, v) \n more = Identity(go) }"
-        return f"n{turns} = Constant <value = int64 {{{turns}}}> () \n {result} = Loop <body = {body}> (n{turns}, t, {start})"
+        count = f"n{turns} = Constant <value = int64 {{{turns}}}> ()"
+        return f"{count} \n {result} = Loop <body = {body}> (n{turns}, t, {start})"
 
     nodes = f"a = MatMul(x, x) \n t = Constant <value = bool {{1}}> () \n {loop('b', 2, 'a')} \n {loop('y', 7, 'b')}"
     model = onnx_file("m.onnx", f"g (float[2, 2] x) => (float[2, 2] y) {{ {nodes} }}")

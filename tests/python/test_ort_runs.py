@@ -128,6 +128,17 @@ def test_asynchronous_runs_that_wait_in_a_queue_keep_the_phase_in_which_they_wer
         assert [(it["shapes"], it["calls"]) for it in phase["rows"]] == [(f"float32[10000{phase['phase']}]", 15)] * 2
 
 
+@pytest.mark.parametrize(("way", "is_noted"), [(with_arrays, False), (asynchronously, True)])
+def test_the_statistics_that_a_pool_piles_up_between_samples_are_taken_away_or_their_row_is_named(way, is_noted):
+    nodes = "v1 = Shape(v0) \n a = Softmax(v0) \n b = Softmax(a) \n c = Softmax(b) \n v2 = Reshape(c, v1)"
+    model = onnx_file("m.onnx", f"g (float[n, 512] v0) => (float[n, 512] v2) {{ {nodes} }}")
+    profiler = opmeter.ort.attach(options(3), metrics="duration", sample=300, warmup=1)
+    session = profiler.session(model)
+    for _ in range(1 + 6 * 300):
+        way(session, np.ones((128, 512), "f"), None)
+    assert any("is too high" in note for note in profiler.report().notes) == is_noted
+
+
 def test_memory_does_not_grow_with_runs():
     """With the session's own profiling on, these runs take 480 MB."""
     chain("m.onnx", 100)
@@ -163,7 +174,7 @@ def test_a_hundred_good_runs_after_each_kind_of_refusal_all_count(is_whole_sessi
         profiler = opmeter.ort.attach(options(), metrics="duration")
         session = profiler.session(chain("m.onnx", 2))
         for number in range(104):
-            with pytest.raises(Exception, match=".") if number == 3 else contextlib.nullcontext():
+            with pytest.raises(Exception, match=r"(?i)in[pv]") if number == 3 else contextlib.nullcontext():
                 session.run(*(refused if number == 3 else (None, vector())))
         data = checked(profiler.report())
         assert account(data) == {"counted": 103, "failed": 1} and [it["calls"] for it in data["rows"]] == [103] * 2

@@ -72,6 +72,8 @@ def test_a_script_that_ends_its_own_profiling_keeps_all_runs_and_gets_its_own_fi
         '    def __init__(self): super().__init__("m.onnx", providers=CPU)\n'
         "    def run(self, *arguments): return super().run(*arguments)\n"
         "session = Mine()",
+        "options.add_provider_for_devices([it for it in ort.get_ep_devices() if it.ep_name in CPU], {})\n"
+        'session = ort.InferenceSession("m.onnx", options); session.set_providers()',
         f"ort.set_global_thread_pool_sizes(2, 1); options.use_per_session_threads = False; {MAKE}",
         f'options.optimized_model_filepath = "o.onnx"; {MAKE}; print(len(open("o.onnx", "rb").read()))',
     ],

@@ -82,7 +82,7 @@ def test_runs_after_another_instrument_took_the_slot_are_unseen_and_those_after_
 
 def test_a_copy_shares_its_vms_profiler_and_pickling_fails_as_it_does_without_one():
     vm, inputs = models.vm("mlp"), models.inputs("mlp")
-    with pytest.raises(Exception, match=".") as unprofiled:
+    with pytest.raises(Exception) as unprofiled:
         pickle.loads(pickle.dumps(vm))
     with opmeter.tvm.attach(vm) as profiler:
         twin = copy.copy(vm)

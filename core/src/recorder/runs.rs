@@ -23,15 +23,21 @@ pub struct RunToken {
     /// The serial of this run's `BegunRun`; zero where the profiler does nothing, as in a forked child.
     serial: u64,
     run_number: u64,
+    is_measured: bool,
     _same_thread: PhantomData<*const ()>,
 }
 
 impl RunToken {
-    pub(crate) const INERT: Self = Self { serial: 0, run_number: 0, _same_thread: PhantomData };
+    pub(crate) const INERT: Self = Self { serial: 0, run_number: 0, is_measured: false, _same_thread: PhantomData };
 
     /// The number by which another thread can work for this run, or for the run that this one is part of.
     pub fn run_number(&self) -> u64 {
         self.run_number
+    }
+
+    /// Whether its calls will be in the report if it ends well. A warm-up run's will not.
+    pub fn is_measured(&self) -> bool {
+        self.is_measured
     }
 }
 
@@ -94,7 +100,8 @@ impl Recorder {
         self.last_serial += 1;
         self.begun_runs.push(BegunRun { serial: self.last_serial, open_calls: self.open_calls() });
         let run_number = self.run.map_or(0, |run| run.number);
-        RunToken { serial: self.last_serial, run_number, _same_thread: PhantomData }
+        let is_measured = self.run.is_some_and(|run| run.treatment == Treatment::Measure);
+        RunToken { serial: self.last_serial, run_number, is_measured, _same_thread: PhantomData }
     }
 
     fn begin_outermost_run(&mut self, planned: PlannedRun) {

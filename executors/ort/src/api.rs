@@ -3,6 +3,7 @@
 use crate::tables::{NODE_CATEGORY, Opaque, ProviderApi, VERSION};
 use opmeter_sdk::host::{c_text, text};
 use ort_sys::{OrtApi, OrtApiBase, OrtErrorCode, OrtStatusPtr as Status};
+use std::borrow::Cow;
 use std::ffi::CStr;
 use std::ptr::null;
 
@@ -70,6 +71,11 @@ impl<'a> Event<'a> {
     pub fn name(&self) -> &'a [u8] {
         // SAFETY: the event is live.
         self.text_from(|text| unsafe { (self.api.providers.event_name)(self.raw, text) })
+    }
+
+    pub fn node_name(&self) -> Cow<'a, str> {
+        let name = self.name();
+        String::from_utf8_lossy(name.strip_suffix(b"_kernel_time").unwrap_or(name))
     }
 
     /// Empty if it has no argument with this key.

@@ -13,6 +13,7 @@
 //! ```
 
 use crate::api::Event;
+use crate::backlog::note_backlog;
 use crate::session::{Caller, Listener, Session};
 use crate::sites::GraphId;
 use opmeter_core::{Employer, Outcome, PhaseName, Result, RunToken, current_phase, lock};
@@ -167,6 +168,7 @@ pub fn run_starts(session: &Arc<Session>, open: impl FnOnce(bool) -> RunToken) {
         let token = open(own_event.is_some());
         if let Some(Frame { kind: FrameKind::Inference { listener, .. }, .. }) = &own_event {
             listener.run_number.store(token.run_number(), Relaxed);
+            listener.is_measured.store(token.is_measured(), Relaxed);
         }
         events.push(session, FrameKind::Run(OpenRun { token, nodes: None, is_waiting: false }));
     });
@@ -279,9 +281,11 @@ pub fn event_stops(listener: &Listener, event: &Event<'_>) -> Result<()> {
             return Ok(());
         }
         match events.pop_of(session) {
-            Some(FrameKind::Call { graph, .. }) => stop_node(session, event, graph),
+            Some(FrameKind::Call { graph, place }) => {
+                stop_node(listener, event, graph, graph == GraphId::MAIN && place == 0)
+            }
             Some(FrameKind::WorkerCall { .. }) => {
-                stop_node(session, event, GraphId::MAIN).map(|()| session.has_workers.store(true, Relaxed))
+                stop_node(listener, event, GraphId::MAIN, true).map(|()| session.has_workers.store(true, Relaxed))
             }
             Some(FrameKind::Graph { nodes, .. }) => {
                 if let Some(FrameKind::Run(run)) = events.innermost_of(session) {
@@ -300,9 +304,15 @@ pub fn event_stops(listener: &Listener, event: &Event<'_>) -> Result<()> {
     stopped.unwrap_or(Ok(()))
 }
 
-fn stop_node(session: &Session, event: &Event<'_>, graph: GraphId) -> Result<()> {
-    let profiler = session.profiler();
-    let stopped = profiler.stop_described(|| lock(&session.sites).describe(event, graph, profiler));
+/// `may_be_first` is whether this node may be the run's first on its thread.
+fn stop_node(listener: &Listener, event: &Event<'_>, graph: GraphId, may_be_first: bool) -> Result<()> {
+    let (session, profiler) = (&listener.session, listener.session.profiler());
+    let stopped = profiler.stop_described(|| {
+        if may_be_first && listener.is_measured.load(Relaxed) {
+            note_backlog(event, profiler);
+        }
+        lock(&session.sites).describe(event, graph, profiler)
+    });
     if !session.has_profiled_node.load(Relaxed) {
         session.has_profiled_node.store(true, Relaxed);
     }

@@ -5,6 +5,7 @@
 
 mod api;
 mod attached;
+mod backlog;
 mod calibration;
 mod events;
 mod graph;

@@ -85,6 +85,7 @@ impl Session {
             is_for_one_run,
             is_set_up: is_for_one_run.into(),
             run_number: AtomicU64::new(0),
+            is_measured: AtomicBool::new(false),
             worker_nodes: AtomicUsize::new(0),
         }
     }
@@ -98,6 +99,8 @@ pub struct Listener {
     pub is_set_up: AtomicBool,
     /// For the listener of one run: that run's number, once it has begun.
     pub run_number: AtomicU64,
+    /// Whether the latest run that it heard of is measured.
+    pub is_measured: AtomicBool,
     /// For the listener of one run: how many of its top-level nodes have started on other threads.
     pub worker_nodes: AtomicUsize,
 }

@@ -86,8 +86,7 @@ impl NodeSites {
             }
         }
 
-        let name = String::from_utf8_lossy(event.name());
-        let name = name.strip_suffix("_kernel_time").unwrap_or(&name);
+        let name = &*event.node_name();
         let (input_types, output_types) = (types_in(&inputs), types_in(&outputs));
         let weights = self.nodes.weights_of(&Call {
             name,

@@ -92,7 +92,6 @@ def single_runs(threads: Threads, is_sampled: bool) -> SingleRuns | None:
         return None
     if not is_sampled or threads == Threads(1, is_own=True):
         return SingleRuns(options)
-    # Once a pool has been profiled, it leaves statistics with the calling thread in every run, and the next profiled
-    # node turns them all into text inside its own window. A node of ours takes them away first.
+    # A node of ours takes away the statistics that the pool has piled up. `executors/ort/src/backlog.rs` says why.
     drain = _session_with_a_pool(threads.is_own)
     return SingleRuns(options, lambda: drain.run(None, CHAIN_INPUT, options))

@@ -55,7 +55,7 @@ class _Loaded:
     owner: Owner
     model: str | None
     file_name: str
-    options: Any
+    options_have_providers: bool
     single_runs: SingleRuns | None
 
 
@@ -105,6 +105,10 @@ def load(session: Any, options: Any, model: Any, load_model: Callable[[], None])
     if choice.owner is None:
         return load_model()
     single_runs = choice.owner._prepare_for(options)
+    # ONNX Runtime takes the options' providers only if it is given no others. Adding one would override a policy.
+    if options.has_providers() and options not in _PROVIDED and options not in WITH_POLICY:
+        options.add_provider_for_devices(devices(), {})
+        _PROVIDED.add(options)
     if single_runs or options.enable_profiling:
         load_model()
     else:
@@ -114,7 +118,7 @@ def load(session: Any, options: Any, model: Any, load_model: Callable[[], None])
         finally:
             options.enable_profiling, options.profile_file_prefix = False, prefix
     file_name = os.path.basename(model) if isinstance(model, str) else "session"
-    _LOADED[session] = _Loaded(choice.owner, choice.model, file_name, options, single_runs)
+    _LOADED[session] = _Loaded(choice.owner, choice.model, file_name, options.has_providers(), single_runs)
 
 
 def initialise(
@@ -124,7 +128,8 @@ def initialise(
     loaded = _LOADED.pop(session, None)
     if loaded is None:
         return take(providers, provider_options)
-    providers, provider_options = _with_ours_last(loaded.options, providers, provider_options)
+    if providers or not loaded.options_have_providers:
+        providers, provider_options = _with_ours_last(providers, provider_options)
     request("ort_expect_session", number=loaded.owner._number)
     is_set_up = False
     try:
@@ -156,15 +161,10 @@ def _missed(owner: "weakref.ref[Owner]", model: str) -> Profiled:
     return Profiled(MissedSession(count), owner, model)
 
 
-def _with_ours_last(options: Any, providers: Sequence[str], provider_options: Sequence[Any]) -> tuple[Any, Any]:
+def _with_ours_last(providers: Sequence[str], provider_options: Sequence[Any]) -> tuple[list[str], list[Any]]:
     """Last, so that the other providers have finished a run by the time that ours hears of its end."""
-    ours = devices()
-    if providers or not options.has_providers():
-        given = zip(providers or [CPU], provider_options or [{}] * max(len(providers), 1), strict=False)
-        others = [(name, its_options) for name, its_options in given if name != PROVIDER]
-        return [*(name for name, _ in others), PROVIDER], [*(its_options for _, its_options in others), {}]
-    # ONNX Runtime takes the options' providers only if it is given no others. Adding one would override a policy.
-    if options not in _PROVIDED and options not in WITH_POLICY:
-        options.add_provider_for_devices(ours, {})
-        _PROVIDED.add(options)
-    return providers, provider_options
+    # The name is known to ONNX Runtime once the library is registered.
+    devices()
+    given = zip(providers or [CPU], provider_options or [{}] * max(len(providers), 1), strict=False)
+    others = [(name, its_options) for name, its_options in given if name != PROVIDER]
+    return [*(name for name, _ in others), PROVIDER], [*(its_options for _, its_options in others), {}]
