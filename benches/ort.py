@@ -49,7 +49,7 @@ def bench_every_run(model: str, title: str, target: float | None) -> None:
     show(f"{title}, every run, duration / no profiler", ratio_of_halves(interleave(ROUNDS, sides)), "", None)
 
     with tempfile.TemporaryDirectory() as folder:
-        peers = []
+        peers: list[Any] = []
 
         def own_profiler() -> Side:
             options = one_thread()

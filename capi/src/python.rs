@@ -88,6 +88,7 @@ enum Request {
     OrtTakeSession {
         is_set_up: bool,
         replaced_model: Option<String>,
+        file_name: String,
     },
     OrtWithdraw {
         number: u64,
@@ -230,13 +231,15 @@ fn answer(request: Request, callback: Option<Callback>) -> Result<Value> {
             SessionHandle::expect(required(Attached::offered(number), "profiler")?);
             Value::Null
         }
-        Request::OrtTakeSession { is_set_up, replaced_model } => match SessionHandle::take().filter(|_| is_set_up) {
-            Some(session) => {
-                let model = session.name(replaced_model).to_string();
-                json!({"model": model, "address": Box::into_raw(Box::new(session)).expose_provenance()})
+        Request::OrtTakeSession { is_set_up, replaced_model, file_name } => {
+            match SessionHandle::take().filter(|_| is_set_up) {
+                Some(session) => {
+                    let model = session.name(replaced_model, &file_name).to_string();
+                    json!({"model": model, "address": Box::into_raw(Box::new(session)).expose_provenance()})
+                }
+                None => Value::Null,
             }
-            None => Value::Null,
-        },
+        }
         Request::OrtWithdraw { number } => {
             Attached::withdraw(number);
             Value::Null

@@ -4,7 +4,7 @@
 //! `session` is always an address from the request `ort_take_session` that has not been released.
 
 use crate::boundary::guard;
-use opmeter_ort::SessionHandle;
+use opmeter_ort::{Profiling, SessionHandle};
 use opmeter_sdk::host::text;
 use std::ffi::c_char;
 
@@ -15,9 +15,9 @@ pub unsafe extern "C" fn opmeter_python_ort_plan(
     options: usize,
     default_phase: *const c_char,
     is_async: bool,
-) -> bool {
+) -> Profiling {
     // SAFETY: the package passes C text or null, and keeps the options until it has finished the run.
-    guard(|| Ok(unsafe { session.plan(options, &text(default_phase), is_async) })).unwrap_or(false)
+    guard(|| Ok(unsafe { session.plan(options, &text(default_phase), is_async) })).unwrap_or(Profiling::Off)
 }
 
 /// See `SessionHandle::finish`.

@@ -29,7 +29,7 @@ pub struct Run {
     /// Runs to leave out of every figure [default: 2]
     #[arg(long, value_name = "N")]
     warmup: Option<u64>,
-    /// Runs for each pass [default: 10]
+    /// Runs for each pass, and then with the hooks off [default: 10]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     runs: Option<u64>,
     /// Threads for the model
@@ -159,7 +159,7 @@ fn describe_model(model: &onnx::Model, name: String, report: &mut Report) {
     }
 }
 
-/// Makes the warm-up and the runs of each pass.
+/// Makes the warm-up, the runs of each pass, and those with the hooks off.
 fn drive(model: &onnx::Model, profiled: &Profiled) -> Result<()> {
     let (profiler, mut state) = (profiled.profiler(), model.plan.spawn()?);
     profiler.drive();

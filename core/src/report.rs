@@ -78,7 +78,7 @@ pub struct Runs {
     pub counted: u64,
     /// Left out as warm-up, or made again because a collector had not yet settled.
     pub warmup: u64,
-    /// Made with the hooks off: left out by sampling, or timed unprofiled in a loop that opmeter drove.
+    /// Not measured: left out by sampling, or made for the unprofiled latency in a loop that opmeter drove.
     pub unsampled: u64,
     /// Ended by an error, or cancelled.
     pub failed: u64,
@@ -469,7 +469,7 @@ pub struct Latency {
 }
 
 impl Latency {
-    /// The mean run.
+    #[doc(hidden)]
     pub fn mean(&self) -> f64 {
         self.sum as f64 / self.runs.max(1) as f64
     }

@@ -56,7 +56,7 @@ class Base(ABC):
         self._control("end_run")
 
     def _drive(self, model: Callable[[], object]) -> None:
-        """Calls `model` for the warm-up, and for the runs of each pass."""
+        """Calls `model` for the warm-up, the runs of each pass, and those with the hooks off."""
         self._control("drive")
         while left := self._control("runs_left"):
             for _ in range(left):

@@ -16,3 +16,11 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 def c_plugin(tmp_path_factory):
     library = tmp_path_factory.mktemp("plugin") / "libcpu_time.so"
     return cc(ROOT / "examples/c-collector/cpu_time.c", library, "-std=c99", "-shared", "-fPIC")
+
+
+@pytest.fixture(params=["single runs", "whole session"])
+def is_whole_session(request, monkeypatch):
+    """The second stands for a version of ONNX Runtime on which the trial of single runs fails."""
+    if request.param == "whole session":
+        monkeypatch.setattr("opmeter.ort._trial.profiled_options", lambda _: None)
+    return request.param == "whole session"

@@ -110,7 +110,7 @@ def cc(source, output, *flags, compiler="cc"):
 
 
 def onnx_file(path, graph, node_names=()):
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]> {graph}')
     for node, name in zip(model.graph.node, node_names, strict=False):
         node.name = name
     onnx.save(model, path)

@@ -218,7 +218,8 @@ def test_in_parallel_mode_the_total_is_the_time_that_passed_and_overlap_is_shown
     assert data["rows"][0]["values"]["duration"]["sum"] <= total["sum"] <= passed and total["status"] == "exact"
 
 
-def test_unnamed_nodes_in_different_graphs_get_rows_of_their_own():
+@pytest.mark.parametrize("mode", ["ORT_SEQUENTIAL", "ORT_PARALLEL"])
+def test_unnamed_nodes_in_different_graphs_get_rows_of_their_own(mode, is_whole_session):
     def loop(result, turns, start):
         body = f"b{turns} (int64 k, bool go, float[2, 2] v) => (bool more, float[2, 2] w)"
         body += "{ w = MatMul(v, v) \n more = Identity(go) }"
@@ -227,7 +228,9 @@ def test_unnamed_nodes_in_different_graphs_get_rows_of_their_own():
 
     nodes = f"a = MatMul(x, x) \n t = Constant <value = bool {{1}}> () \n {loop('b', 2, 'a')} \n {loop('y', 7, 'b')}"
     model = onnx_file("m.onnx", f"g (float[2, 2] x) => (float[2, 2] y) {{ {nodes} }}")
-    data = checked(opmeter.ort.profile(model, {"x": np.eye(2, dtype="f")}, runs=3))
+    own = options()
+    own.execution_mode = getattr(ort.ExecutionMode, mode)
+    data = checked(opmeter.ort.profile(model, {"x": np.eye(2, dtype="f")}, runs=3, options=own))
     assert [it["calls"] for it in data["rows"] if it["op"] == "MatMul"] == [3 * 1, 3 * 2, 3 * 7]
 
 

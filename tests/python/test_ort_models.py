@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,51 @@ def test_packed_weights_are_shown_too_in_the_table_and_the_csv():
     assert (product["weight bytes"], product["output shapes"]) == ("1024", "float32[2, 32]")
 
 
+def ones(*shape, dtype="f"):
+    return np.ones(shape, dtype)
+
+
+NBITS = "com.microsoft.MatMulNBits <K = 64, N = 128, bits = 4, block_size = 32, accuracy_level = 4>"
+BRANCH = "t () => (float[2, 128] o) { [a] e = Gather(w, i) \n [b] o = LayerNormalization(e, b, c) }"
+# Each takes `x` of [2, 64], `z` of [2, 128], `i` and `yes`, and gives `y` of [2, 128].
+MODELS_WITH_WEIGHTS = {
+    "a bias that looks like a matrix": ("[a] p = Gemm(x, w, b) \n [b] y = Relu(p)", ones(64, 128), ones(1, 128)),
+    "a residual": ("[a] p = MatMul(x, w) \n [b] s = Add(p, z) \n [c] y = Relu(s)", ones(64, 128)),
+    "blocks": (
+        f"[a] p = {NBITS} (x, w, b) \n [b] y = Add(p, c)",
+        ones(128, 2, 16, dtype="u1"),
+        ones(128, 2),
+        ones(128),
+    ),
+    "an outer graph": (
+        f"y = If <then_branch = {BRANCH}, else_branch = f () => (float[2, 128] q) {{ q = Neg(z) }}> (yes)",
+        *(ones(1000, 128), ones(128), 2 * ones(128)),
+    ),
+}
+
+
+@pytest.mark.parametrize("has_names", [True, False])
+@pytest.mark.parametrize("which", MODELS_WITH_WEIGHTS)
+def test_the_rows_weights_are_all_of_the_models(which, has_names):
+    nodes, *weights = MODELS_WITH_WEIGHTS[which]
+    graph = f"g (float[2, 64] x, float[2, 128] z, int64[2] i, bool yes) => (float[2, 128] y) {{ {nodes} }}"
+    graph = graph if has_names else re.sub(r"\[[abc]\] ", "", graph)
+    model = with_weights("m.onnx", graph, **dict(zip("wbc", weights, strict=False)))
+    feed = {"x": ones(2, 64), "z": ones(2, 128), "i": np.array([0, 1]), "yes": np.array(True)}
+    rows = checked(opmeter.ort.profile(model, feed, runs=1))["rows"]
+    assert sum(it["weights"]["bytes"] for it in rows) == sum(array.nbytes for array in weights)
+
+
+def test_an_input_is_not_taken_for_a_weight_of_the_same_size_and_what_has_no_size_is_not_zero():
+    nodes = "[a] d = Sub(w, x) \n [b] e = Mul(d, u) \n [c] s = SplitToSequence(e)"
+    nodes += "\n [d] y = ConcatFromSequence <axis = 0> (s)"
+    graph = f"g (float[8, 1] x, int64[3] i) => (float[8, 8] y, string[3] t) {{ {nodes} \n [e] t = Gather(texts, i) }}"
+    model = with_weights("m.onnx", graph, w=ones(1, 8), u=2 * ones(8, 1), texts=np.array(["a", "bb"], object))
+    data = checked(opmeter.ort.profile(model, {"x": ones(8, 1), "i": np.zeros(3, np.int64)}))
+    assert [row(data, name)["weights"]["shapes"] for name in "abe"] == ["float32[1, 8]", "float32[8, 1]", "string[2]"]
+    assert "bytes" not in row(data, "e")["weights"] and "bytes" not in row(data, "c")["outputs"]
+
+
 def test_outputs_that_depend_on_the_data_show_their_range_and_mean_size():
     profiler = opmeter.ort.attach(options())
     session = profiler.session(onnx_file("m.onnx", "g (float[4] x) => (int64[1, n] y) { y = NonZero(x) }"))
@@ -88,14 +134,20 @@ def step(session, new_tokens, past, way="run", **more):
         return session.run_with_ort_values(None, values)
     binding = session.io_binding()
     for name, array in feed.items():
-        binding.bind_cpu_input(name, array) if way == "bound arrays" else binding.bind_ortvalue_input(
-            name, values[name]
-        )
+        if way == "bound arrays":
+            binding.bind_cpu_input(name, array)
+        elif way == "bound values":
+            binding.bind_ortvalue_input(name, values[name])
+        else:
+            binding.bind_input(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
     binding.bind_output("present")
     return session.run_with_iobinding(binding)
 
 
-@pytest.mark.parametrize("way", ["run", "values", "bound arrays", "bound values"])
+WAYS = ["run", "values", "bound arrays", "bound values", "bound addresses"]
+
+
+@pytest.mark.parametrize("way", WAYS)
 def test_a_decoder_gets_prefill_and_decode_by_itself_unless_the_user_names_a_phase(way):
     profiler = opmeter.ort.attach(options(), metrics="duration")
     session = profiler.session(decoder())
@@ -110,11 +162,21 @@ def test_a_decoder_gets_prefill_and_decode_by_itself_unless_the_user_names_a_pha
     assert runs == {"decoder.onnx/prefill": 3, "decoder.onnx/decode": 12, "decoder.onnx/mine": 1}
 
 
-def test_a_merged_decoder_that_is_told_to_ignore_its_past_is_in_prefill():
+def test_a_phase_that_sampling_left_out_has_its_share_of_the_time():
+    profiler = opmeter.ort.attach(options(), metrics="duration", sample=2**40)
+    session = profiler.session(decoder())
+    for past in (0, 0, 1):
+        step(session, 1, past)
+    shares = re.findall(r"(?m)^decoder\.onnx .* ([\d.]+)%", profiler.report().table())
+    assert len(shares) == 2 and sum(map(float, shares)) == pytest.approx(100, abs=0.2)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_merged_decoder_that_is_told_to_ignore_its_past_is_in_prefill(way):
     profiler = opmeter.ort.attach(options(), metrics="duration")
     session = profiler.session(decoder(", bool[1] use_cache_branch"))
     for uses_past in [False, True, True]:
-        step(session, 1, 1, use_cache_branch=np.array([uses_past]))
+        step(session, 1, 1, way, use_cache_branch=np.array([uses_past]))
     assert counted_runs(checked(profiler.report())) == {"decoder.onnx/prefill": 1, "decoder.onnx/decode": 2}
 
 
@@ -145,5 +207,5 @@ print(time.perf_counter_ns() - began)
     products = [it for it in data["rows"] if it["op"] == "MatMul"]
     assert [(it["device"], it["calls"]) for it in products] == [("WebGpuExecutionProvider (host side)", 3)] * 4
     wait = row(data, "(waiting for WebGpuExecutionProvider)")["values"]["duration"]["self"]
-    assert passed / 2 < wait < data["totals"]["duration"]["sum"] < passed
+    assert sum(it["values"]["duration"]["min"] for it in products) < wait < data["totals"]["duration"]["sum"] < passed
     assert account(data) == {"counted": 3, "warmup": 1} and "MemcpyToHost" not in [it["op"] for it in data["rows"]]

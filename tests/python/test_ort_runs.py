@@ -17,7 +17,6 @@ from support import MODEL, checked, counted_runs, onnx_file, run
 
 import opmeter
 import opmeter.ort
-from opmeter.ort import _route
 
 OUTPUT = "v2"
 
@@ -56,14 +55,6 @@ def asynchronously(session, array, run_options):
 
 
 WAYS = [with_arrays, with_ort_values, with_a_binding, with_vectors, asynchronously]
-
-
-@pytest.fixture(params=["single runs", "whole session"])
-def is_whole_session(request, monkeypatch):
-    """The second stands for a version on which the trial of single runs fails."""
-    if request.param == "whole session":
-        monkeypatch.setattr(_route, "_profiled_options", lambda _: None)
-    return request.param == "whole session"
 
 
 @pytest.mark.parametrize("has_run_options", [False, True])
@@ -114,6 +105,17 @@ def test_threads_that_share_a_session_and_its_pool_lose_no_run_and_write_no_file
     data = checked(profiler.report())
     assert account(data) == {"counted": 40, "unsampled": 80} and {it["calls"] for it in data["rows"]} == {40}
     assert not os.listdir()
+    # Runs pay for another's profiling only through shared options, or before the first has ended.
+    paid = 80 - data["totals"]["duration"].get("unprofiled", {}).get("runs", 0)
+    assert paid <= 4 or (has_run_options and any("shared their RunOptions" in note for note in data["notes"]))
+
+
+def test_run_options_that_are_shared_with_a_session_which_is_not_profiled_make_it_write_no_file():
+    profiler, shared = opmeter.ort.attach(options(), metrics="duration"), ort.RunOptions()
+    sessions = [profiler.session(chain("m.onnx", 1)), ort.InferenceSession("m.onnx", options())]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda session: all(session.run(None, vector(), shared) for _ in range(20_000)), sessions))
+    assert os.listdir() == ["m.onnx"] and account(checked(profiler.report())) == {"counted": 20_000}
 
 
 def test_asynchronous_runs_that_wait_in_a_queue_keep_the_phase_in_which_they_were_asked_for():
@@ -128,15 +130,16 @@ def test_asynchronous_runs_that_wait_in_a_queue_keep_the_phase_in_which_they_wer
         assert [(it["shapes"], it["calls"]) for it in phase["rows"]] == [(f"float32[10000{phase['phase']}]", 15)] * 2
 
 
-@pytest.mark.parametrize(("way", "is_noted"), [(with_arrays, False), (asynchronously, True)])
-def test_the_statistics_that_a_pool_piles_up_between_samples_are_taken_away_or_their_row_is_named(way, is_noted):
+@pytest.mark.parametrize(("way", "is_marked"), [(with_arrays, False), (with_arrays, True), (asynchronously, False)])
+def test_the_statistics_that_a_pool_piles_up_between_samples_are_taken_away_or_their_row_is_named(way, is_marked):
     nodes = "v1 = Shape(v0) \n a = Softmax(v0) \n b = Softmax(a) \n c = Softmax(b) \n v2 = Reshape(c, v1)"
     model = onnx_file("m.onnx", f"g (float[n, 512] v0) => (float[n, 512] v2) {{ {nodes} }}")
     profiler = opmeter.ort.attach(options(3), metrics="duration", sample=300, warmup=1)
     session = profiler.session(model)
     for _ in range(1 + 6 * 300):
-        way(session, np.ones((128, 512), "f"), None)
-    assert any("is too high" in note for note in profiler.report().notes) == is_noted
+        with profiler.run() if is_marked else contextlib.nullcontext():
+            way(session, np.ones((128, 512), "f"), None)
+    assert any("is too high" in note for note in profiler.report().notes) == (way is asynchronously)
 
 
 def test_memory_does_not_grow_with_runs():
@@ -153,7 +156,7 @@ for runs in (200, 2000):
 assert [row["calls"] for row in profiler.report().rows] == [2200] * 100
 """)
     early, late = map(int, run(sys.executable, "script.py").stdout.split())
-    assert (late - early) * os.sysconf("SC_PAGE_SIZE") < 50e6
+    assert (late - early) * os.sysconf("SC_PAGE_SIZE") < 10e6
 
 
 @pytest.mark.parametrize(("sample", "unsampled"), [(1, 5), (4, 15)])
@@ -174,7 +177,11 @@ def test_a_hundred_good_runs_after_each_kind_of_refusal_all_count(is_whole_sessi
         profiler = opmeter.ort.attach(options(), metrics="duration")
         session = profiler.session(chain("m.onnx", 2))
         for number in range(104):
-            with pytest.raises(Exception, match=r"(?i)in[pv]") if number == 3 else contextlib.nullcontext():
+            with (
+                pytest.raises(Exception, match=r"INVALID_ARGUMENT|missing|Unable")
+                if number == 3
+                else contextlib.nullcontext()
+            ):
                 session.run(*(refused if number == 3 else (None, vector())))
         data = checked(profiler.report())
         assert account(data) == {"counted": 103, "failed": 1} and [it["calls"] for it in data["rows"]] == [103] * 2
@@ -189,8 +196,8 @@ def test_a_run_that_fails_leaves_the_next_one_right():
     assert not profiler.report().rows
     with pytest.raises(Exception, match="out of data bounds"):
         session.run(None, {**feed, "i": np.array([999])})
-    profiler.reset()
     session.run(None, feed)
+    assert account(checked(profiler.report())) == {"counted": 1, "failed": 2}
     assert {it["name"]: it["calls"] for it in checked(profiler.report())["rows"]} == dict(
         again=3, product=3, squash=3, loop=1, pick=1
     )

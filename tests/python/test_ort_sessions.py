@@ -140,6 +140,22 @@ def test_a_session_and_its_profiler_each_outlive_the_other():
     assert native() is None and account(checked(kept.report())) == {"counted": 1}
 
 
+def test_ending_a_profile_that_the_user_never_began_changes_nothing(is_whole_session):
+    profiler = opmeter.ort.attach(options(), metrics="duration")
+    session = profiler.session(chain("m.onnx", 2))
+    session.run(None, vector())
+    assert session.end_profiling() == ort.InferenceSession("m.onnx").end_profiling()
+    session.run(None, vector())
+    assert account(checked(profiler.report())) == {"counted": 2}
+
+
+def test_a_model_in_orts_own_format_is_named_after_its_file():
+    saving = options()
+    saving.optimized_model_filepath = "encoder.ort"
+    ort.InferenceSession(chain("m.onnx", 2), saving)
+    assert opmeter.ort.profile("encoder.ort", vector()).configuration["model"] == "encoder.ort"
+
+
 def test_no_failure_of_calibration_loses_a_report(monkeypatch):
     profiler = opmeter.ort.attach(options(), metrics="duration")
     profiler.session(chain("m.onnx", 2)).run(None, vector())

@@ -177,7 +177,7 @@ def test_long_work_shows_a_bar_and_ctrl_c_leaves_the_older_file():
     with subprocess.Popen(command, stderr=theirs, env={"TERM": "xterm"}, preexec_fn=as_in_a_terminal) as process:
         os.close(theirs)
         seen = b""
-        while b"/100000001" not in seen:
+        while b"/200000000" not in seen:
             seen += os.read(ours, 4096)
         process.send_signal(signal.SIGINT)
     assert process.returncode == -signal.SIGINT and os.listdir() == ["r.json"] and Path("r.json").read_text() == "older"
@@ -208,7 +208,7 @@ def test_tensors_that_cannot_be_saved_are_an_error_and_the_table_still_comes():
 def test_the_model_is_named_and_every_run_is_accounted_for():
     data = profiled("--by", "model", "--phase", "model.onnx", "--runs", 3)
     assert [it["name"] for it in data["rows"]] == ["model.onnx"]
-    assert data["runs"] == {"counted": 3, "warmup": 2, "unsampled": 0, "failed": 0, "unseen": 0}
+    assert data["runs"] == {"counted": 3, "warmup": 2, "unsampled": 3, "failed": 0, "unseen": 0}
 
 
 def test_a_write_that_fails_half_way_loses_neither_the_older_file_nor_the_table():

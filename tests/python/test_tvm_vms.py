@@ -39,6 +39,20 @@ def test_sampling_measures_one_run_in_each_block_and_times_the_others():
     assert 0.999 * sum(inside) < total["sum"] + total["unprofiled"]["sum"] < 1.001 * passed
 
 
+def test_a_run_marked_by_hand_is_unprofiled_only_if_its_function_was_looked_up_after_attaching():
+    vm, inputs = models.vm("mlp"), models.inputs("mlp")
+    early = vm["main"]
+    with opmeter.tvm.attach(vm, metrics="duration", sample=5) as profiler:
+        for main, unprofiled_runs in [(vm["main"], 8), (early, None)]:
+            profiler.reset()
+            for _ in range(10):
+                with profiler.run():
+                    main(*inputs)
+            report = profiler.report()
+            assert report.totals["duration"].get("unprofiled", {}).get("runs") == unprofiled_runs
+            assert any("paid for the VM's hook" in note for note in report.notes) == (main is early)
+
+
 def test_a_run_that_is_left_out_and_fails_leaves_the_hook_in_place():
     calls = []
 

@@ -79,7 +79,8 @@ impl Config {
         self
     }
 
-    /// Runs for each pass under [`measure`](crate::Profiler::measure): 10 unless set.
+    /// Runs for each pass under [`measure`](crate::Profiler::measure): 10 unless set. An executor's `profile` then
+    /// makes as many again with the hooks off.
     pub fn runs(mut self, runs: u64) -> Self {
         self.settings.runs = Some(runs);
         self

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The log is folded at the first stop after this many events, and at the end of each run.
-const BATCH: usize = 2048;
+pub const BATCH: usize = 2048;
 
 /// Whether what the collectors read will reach a report. It does not in a warm-up, a trial or a calibration.
 #[derive(Clone, Copy)]

@@ -1,8 +1,9 @@
 //! Planning, beginning and ending runs.
 
-use super::log::Readings;
+use super::log::{BATCH, Readings};
 use super::state::{BegunRun, Drive, Recorder, StoppedRun};
 use crate::error::Result;
+use crate::executor::Naming;
 use crate::fail;
 use crate::limits::MAX_DEPTH;
 use crate::lock::lock;
@@ -111,6 +112,9 @@ impl Recorder {
         self.has_failed_inner_run = false;
         // Everything that may allocate comes before the run's window opens.
         self.begun_runs.reserve(1);
+        if self.session.executor.naming == Naming::AtStop {
+            self.logged_tensors.reserve(BATCH);
+        }
         let run = lock(&self.session.schedule).begin_run(planned);
 
         self.begin_recording(run);
@@ -154,8 +158,9 @@ impl Recorder {
     /// Closes the window of the token's run, and of whatever is still open inside it. `has_failed` is what is known so
     /// far. Returns false, doing nothing, if that run has ended already.
     pub fn stop_run(&mut self, token: RunToken, has_failed: bool) -> bool {
-        let place = self.begun_runs.iter().rposition(|begun| begun.serial == token.serial);
-        place.map(|place| self.stop_begun_run(place, has_failed)).is_some()
+        let Some(place) = self.begun_runs.iter().rposition(|begun| begun.serial == token.serial) else { return false };
+        self.stop_begun_run(place, has_failed);
+        true
     }
 
     /// Gives the outcome of the run that this thread stopped last.

@@ -69,7 +69,7 @@ impl PlannedRun {
     }
 
     /// Whether both are of one model and phase.
-    pub fn is_like(&self, other: &Self) -> bool {
+    pub fn has_same_phase(&self, other: &Self) -> bool {
         self.phase == other.phase
     }
 }

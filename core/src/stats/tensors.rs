@@ -21,6 +21,11 @@ impl TensorList {
         Self { shapes: Some(ShapeRange::of(types)), bytes }
     }
 
+    /// Tensors of which only the size is known.
+    pub fn of_size(bytes: u64) -> Self {
+        Self { shapes: None, bytes: Some(bytes) }
+    }
+
     fn widen(&mut self, other: &Self) {
         self.shapes = self.shapes.take().zip(other.shapes.as_ref()).and_then(|(own, other)| own.joined(other));
     }
@@ -35,7 +40,7 @@ pub struct CallTensors {
     pub weights: TensorList,
 }
 
-/// The same over several calls.
+/// The outputs and weights of a row's calls, summed.
 #[derive(Clone)]
 pub struct TensorSums {
     /// Its shapes hold those of all the calls. It is shared with the executor until two calls differ.

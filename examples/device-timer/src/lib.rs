@@ -50,6 +50,7 @@ struct Markers(Sender<u64>, Receiver<u64>);
 impl Collector for DeviceTimer {
     const NAME: &str = "device";
     const COST: Cost = Cost::User;
+    const READS_SITE: bool = false;
     type Reader = Markers;
 
     fn create(setup: &mut Setup) -> Result<Self> {

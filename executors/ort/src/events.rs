@@ -14,50 +14,12 @@
 
 use crate::api::Event;
 use crate::backlog::note_backlog;
+use crate::frames::{Frame, FrameKind, OpenRun, ThreadEvents, with_events};
 use crate::session::{Caller, Listener, Session};
 use crate::sites::GraphId;
-use opmeter_core::{Employer, Outcome, PhaseName, Result, RunToken, current_phase, lock};
-use std::cell::RefCell;
+use opmeter_core::{Employer, Outcome, Result, RunToken, current_phase, lock};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-
-/// Something that has begun on a thread and not yet ended.
-struct Frame {
-    session: Arc<Session>,
-    kind: FrameKind,
-}
-
-enum FrameKind {
-    /// An event around a run, with the phase that the run would have.
-    Inference {
-        phase: PhaseName,
-        listener: Arc<Listener>,
-    },
-    Run(OpenRun),
-    /// With the nodes that have started in it.
-    Graph {
-        id: GraphId,
-        nodes: usize,
-    },
-    /// A node, at its place in the order of its graph.
-    Call {
-        graph: GraphId,
-        place: usize,
-    },
-    /// An event on what seems to be a worker of a run on another thread. If a run follows, it was an inference.
-    WorkerCall {
-        phase: PhaseName,
-        place: usize,
-    },
-}
-
-struct OpenRun {
-    token: RunToken,
-    /// The top-level nodes that it made on this thread; `None` until its graph's event has stopped.
-    nodes: Option<usize>,
-    /// Whether a call is open for the wait that follows its last node.
-    is_waiting: bool,
-}
 
 /// A run that has reached `OnRunEnd`, and that the profiler has not been told of.
 pub struct EndedRun {
@@ -66,87 +28,9 @@ pub struct EndedRun {
     pub outcome: Outcome,
 }
 
-impl Frame {
-    fn is_before_a_run(&self) -> bool {
-        matches!(self.kind, FrameKind::Inference { .. } | FrameKind::WorkerCall { .. })
-    }
-
-    /// Takes back the call of an event that was taken for a worker's.
-    fn take_back_call(&self) {
-        if let FrameKind::WorkerCall { .. } = self.kind {
-            // It fails only if the profiler was switched off when the event started.
-            let _ = self.session.profiler().cancel();
-        }
-    }
-
-    /// The Python package accounts for its own refused runs.
-    fn count_as_refused(&self) {
-        if let FrameKind::Inference { phase, .. } | FrameKind::WorkerCall { phase, .. } = &self.kind
-            && self.session.caller == Caller::Program
-        {
-            self.session.profiler().count_run_without_hook(self.session.model(), phase, Outcome::Failed);
-        }
-    }
-}
-
-#[derive(Default)]
-struct ThreadEvents {
-    /// Outermost first.
-    frames: Vec<Frame>,
-    /// Whether this thread has asked for a run. ONNX Runtime's workers for parallel mode never do.
-    is_caller: bool,
-}
-
-thread_local!(static EVENTS: RefCell<ThreadEvents> = RefCell::default());
-
-/// Does nothing on a thread that is exiting, or inside a collector's hook.
-fn with_events<T>(work: impl FnOnce(&mut ThreadEvents) -> T) -> Option<T> {
-    EVENTS.try_with(|events| Some(work(&mut *events.try_borrow_mut().ok()?))).ok()?
-}
-
-impl ThreadEvents {
-    /// Nothing else starts between an inference's event and its run, so when something does, it was refused.
-    fn count_refused_inferences(&mut self) {
-        while let Some(frame) = self.frames.pop_if(|frame| matches!(frame.kind, FrameKind::Inference { .. })) {
-            frame.count_as_refused();
-        }
-    }
-
-    /// For a thread that has shown itself to be a caller. What was taken for a worker's call was then a refused inference too.
-    fn count_all_refused(&mut self) {
-        while let Some(frame) = self.frames.pop_if(|frame| frame.is_before_a_run()) {
-            frame.take_back_call();
-            frame.count_as_refused();
-        }
-    }
-
-    fn innermost_of(&mut self, session: &Session) -> Option<&mut FrameKind> {
-        let frame = self.frames.last_mut()?;
-        std::ptr::eq(&*frame.session, session).then_some(&mut frame.kind)
-    }
-
-    fn pop_of(&mut self, session: &Session) -> Option<FrameKind> {
-        self.innermost_of(session)?;
-        self.frames.pop().map(|frame| frame.kind)
-    }
-
-    fn push(&mut self, session: &Arc<Session>, kind: FrameKind) {
-        self.frames.push(Frame { session: Arc::clone(session), kind });
-    }
-}
-
-/// A thread that exits inside an inference had it refused.
-impl Drop for ThreadEvents {
-    fn drop(&mut self) {
-        for frame in &self.frames {
-            frame.count_as_refused();
-        }
-    }
-}
-
-/// Accounts for inferences that were refused on this thread and that nothing has followed. Call it between inferences.
-pub fn count_refused_runs() {
-    with_events(ThreadEvents::count_all_refused);
+/// Drops the frames of inferences that were refused on this thread and that nothing has followed. Call it between inferences.
+pub fn drop_refused_inferences() {
+    with_events(ThreadEvents::drop_refused_and_guessed);
 }
 
 /// Says that this thread is about to make a run, so that none of its events is taken for a worker's.
@@ -159,8 +43,10 @@ pub fn run_starts(session: &Arc<Session>, open: impl FnOnce(bool) -> RunToken) {
     with_events(|events| {
         events.is_caller = true;
         let own_event = events.frames.pop_if(|frame| Arc::ptr_eq(&frame.session, session) && frame.is_before_a_run());
-        own_event.iter().for_each(Frame::take_back_call);
-        events.count_all_refused();
+        if let Some(own_event) = &own_event {
+            own_event.take_back_call();
+        }
+        events.drop_refused_and_guessed();
         // So that no event of the run allocates.
         events.frames.reserve(8);
         session.open_runs.fetch_add(1, Relaxed);
@@ -168,6 +54,7 @@ pub fn run_starts(session: &Arc<Session>, open: impl FnOnce(bool) -> RunToken) {
         let token = open(own_event.is_some());
         if let Some(Frame { kind: FrameKind::Inference { listener, .. }, .. }) = &own_event {
             listener.run_number.store(token.run_number(), Relaxed);
+            listener.worker_nodes.store(0, Relaxed);
             listener.is_measured.store(token.is_measured(), Relaxed);
         }
         events.push(session, FrameKind::Run(OpenRun { token, nodes: None, is_waiting: false }));
@@ -175,12 +62,12 @@ pub fn run_starts(session: &Arc<Session>, open: impl FnOnce(bool) -> RunToken) {
 }
 
 pub fn run_ends(session: &Session) -> Option<EndedRun> {
-    let run = with_events(|events| {
-        events.count_refused_inferences();
+    let innermost = with_events(|events| {
+        events.drop_refused();
         let FrameKind::Run(_) = events.innermost_of(session)? else { return None };
         events.pop_of(session)
     });
-    let FrameKind::Run(run) = run?? else { return None };
+    let Some(FrameKind::Run(run)) = innermost.flatten() else { return None };
     if run.is_waiting {
         let wait = || lock(&session.sites).wait.clone().expect("a run waits only once there is a row for that");
         // It fails only if the profiler was switched off when the wait began.
@@ -223,7 +110,7 @@ pub fn event_starts(listener: &Arc<Listener>) {
         return;
     }
     with_events(|events| {
-        events.count_refused_inferences();
+        events.drop_refused();
         let is_caller = events.is_caller;
         let kind = match events.innermost_of(session) {
             Some(FrameKind::Run(_)) => FrameKind::Graph { id: GraphId::MAIN, nodes: 0 },
@@ -258,7 +145,9 @@ fn outermost_event(listener: &Arc<Listener>, is_caller: bool) -> FrameKind {
     }
     // The listener of a whole session cannot tell a worker from a thread that begins its first run, and guesses.
     if !listener.is_for_one_run && !is_caller && session.open_runs.load(Relaxed) > 0 {
-        return FrameKind::WorkerCall { phase, place: 0 };
+        // Nor can it tell the nodes of overlapping runs apart, so those get no place.
+        let place = listener.worker_nodes.fetch_add(1, Relaxed);
+        return FrameKind::WorkerCall { phase, place: if session.open_runs.load(Relaxed) == 1 { place } else { 0 } };
     }
     FrameKind::Inference { phase, listener: Arc::clone(listener) }
 }
@@ -272,7 +161,7 @@ pub fn event_stops(listener: &Listener, event: &Event<'_>) -> Result<()> {
     let stopped = with_events(|events| {
         // A custom operator may have run another session, and had its inputs refused.
         if events.innermost_of(session).is_none() {
-            events.count_refused_inferences();
+            events.drop_refused();
         }
         // The frame of an inference went when its run began. What is innermost now may be the node that made that run.
         let is_in_a_node =
@@ -285,7 +174,9 @@ pub fn event_stops(listener: &Listener, event: &Event<'_>) -> Result<()> {
                 stop_node(listener, event, graph, graph == GraphId::MAIN && place == 0)
             }
             Some(FrameKind::WorkerCall { .. }) => {
-                stop_node(listener, event, GraphId::MAIN, true).map(|()| session.has_workers.store(true, Relaxed))
+                let stopped = stop_node(listener, event, GraphId::MAIN, true);
+                session.has_workers.store(true, Relaxed);
+                stopped
             }
             Some(FrameKind::Graph { nodes, .. }) => {
                 if let Some(FrameKind::Run(run)) = events.innermost_of(session) {

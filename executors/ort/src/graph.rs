@@ -14,18 +14,29 @@ pub struct Graph {
     /// That of its file, or for a model that was loaded from memory, its own.
     pub name: String,
     pub nodes: Vec<Node>,
+    /// The types of the constants that its nodes take from a graph around it.
+    pub outer_constants: Vec<TensorType>,
 }
 
 pub struct Node {
     /// As its events will have it.
     pub name: String,
     pub op: String,
-    /// How many inputs it has, without the optional ones that are left out.
-    pub inputs: usize,
-    /// The inputs that are constants.
-    pub constants: Vec<TensorType>,
-    /// The quantised constants that reach it through a `DequantizeLinear`, which may yet be fused into it.
-    pub dequantised: Vec<TensorType>,
+    /// Without the optional ones that are left out.
+    pub inputs: Vec<Input>,
+}
+
+pub enum Input {
+    Computed,
+    Constant(TensorType),
+    /// Made from a quantised constant of this type by a `DequantizeLinear`, which may yet be fused into the node.
+    Dequantised(TensorType),
+}
+
+impl Node {
+    pub fn constants(&self) -> impl Iterator<Item = &TensorType> {
+        self.inputs.iter().filter_map(|input| if let Input::Constant(constant) = input { Some(constant) } else { None })
+    }
 }
 
 /// # Safety
@@ -43,7 +54,13 @@ pub unsafe fn read(api: &Api, graph: *const OrtGraph) -> Graph {
             |count| (table.Graph_GetNumNodes)(graph, count),
             |nodes, count| (table.Graph_GetNodes)(graph, nodes, count),
         );
-        Graph { name, nodes: nodes.into_iter().map(|node| reader.node(node)).collect() }
+        let mut outer_constants = Vec::new();
+        for input in nodes.iter().flat_map(|&node| reader.inputs_of(node)) {
+            if reader.value(false, |is_outer| (table.ValueInfo_IsFromOuterScope)(input, is_outer)) {
+                outer_constants.extend(reader.constant(input));
+            }
+        }
+        Graph { name, nodes: nodes.into_iter().map(|node| reader.node(node)).collect(), outer_constants }
     }
 }
 
@@ -88,13 +105,12 @@ impl Reader<'_> {
             if name.is_empty() {
                 name = format!("{op}_{}", self.value(0, |id| (table.Node_GetId)(node, id)));
             }
-            Node {
-                name,
-                op,
-                inputs: inputs.len(),
-                constants: inputs.iter().filter_map(|&input| self.constant(input)).collect(),
-                dequantised: inputs.iter().filter_map(|&input| self.dequantised_constant(input)).collect(),
-            }
+            let input_from = |value| match (self.constant(value), self.dequantised_constant(value)) {
+                (Some(constant), _) => Input::Constant(constant),
+                (None, Some(quantised)) => Input::Dequantised(quantised),
+                (None, None) => Input::Computed,
+            };
+            Node { name, op, inputs: inputs.into_iter().map(input_from).collect() }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use crate::api::Api;
 use crate::attached::Attached;
-use crate::requests::{self, Thread};
+use crate::requests::{self, Profiling, Thread};
 use crate::session::{Caller, Session};
 use crate::switch::RunOptions;
 use std::cell::RefCell;
@@ -41,19 +41,21 @@ impl SessionHandle {
         if let SetUp::Made(session) = SET_UP.take()? { Some(Self(session)) } else { None }
     }
 
-    /// Gives the session its name in the report: that of the session it replaces, or else a new one.
-    pub fn name(&self, replaced: Option<String>) -> &str {
+    /// Gives the session its name in the report: that of the session it replaces, or else a new one, after its file
+    /// if that is not empty.
+    pub fn name(&self, replaced: Option<String>, file_name: &str) -> &str {
+        self.0.want_name(file_name);
         if let Some(name) = replaced {
             self.0.continue_model(name);
         }
         self.0.model()
     }
 
-    /// Plans a run, and returns whether it needs profiling turned on. In `options`, if not zero, that is done here.
+    /// Plans a run, and says whether it needs profiling turned on. In `options`, if not zero, that is done here.
     ///
     /// # Safety
     /// `options` is zero, or the address of an `OrtRunOptions` that stays live until the run has been finished.
-    pub unsafe fn plan(&self, options: usize, default_phase: &str, is_async: bool) -> bool {
+    pub unsafe fn plan(&self, options: usize, default_phase: &str, is_async: bool) -> Profiling {
         // SAFETY: the caller makes the same promise.
         unsafe { requests::plan(&self.0, RunOptions(options), default_phase, thread_of(is_async)) }
     }
@@ -63,23 +65,24 @@ impl SessionHandle {
         requests::finish(&self.0, RunOptions(options), thread_of(is_async), has_failed);
     }
 
-    /// Turns profiling on for good in the options at an address, if their verbosity shows that they are really there.
+    /// Turns profiling on permanently in the options at an address, if their verbosity shows that they are really there.
+    /// It must have succeeded once before `plan` is given any options.
     ///
     /// # Safety
-    /// The address can be read for the length of an `OrtRunOptions`.
+    /// The address can be read for the length of an `OrtRunOptions`, and no run uses them.
     pub unsafe fn turn_profiling_on(&self, options: usize, verbosity: i32) -> bool {
         let (options, api) = (RunOptions(options), self.0.api);
         // SAFETY: the address can be read, and it is written to only once it has shown the expected value.
         unsafe {
-            let are_there = options.verbosity(api) == Some(verbosity);
-            if are_there {
+            let is_verified = options.verbosity(api) == Some(verbosity) && options.find_flag(api);
+            if is_verified {
                 options.turn_profiling_on(api);
             }
-            are_there
+            is_verified
         }
     }
 }
 
 fn thread_of(is_async: bool) -> Thread {
-    if is_async { Thread::Pool } else { Thread::Callers }
+    if is_async { Thread::Pool } else { Thread::Own }
 }

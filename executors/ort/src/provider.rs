@@ -177,7 +177,7 @@ unsafe extern "C" fn release_provider(_factory: Opaque, provider: Opaque) {
     // This function has no way to report a failure.
     let _ = catch_panic(move || {
         if let Some(session) = provider.session.as_ref().filter(|session| session.caller == Caller::Program) {
-            events::count_refused_runs();
+            events::drop_refused_inferences();
             session.attached.deliver_own_job();
         }
     });
@@ -233,7 +233,7 @@ unsafe extern "C" fn create_profiler(provider: Opaque, result: *mut Opaque) -> S
         let _ = catch_panic(move || {
             // The listener of a single run goes when that run returns, on its thread.
             if object.listener.is_for_one_run && object.listener.run_number.load(Relaxed) == 0 {
-                events::count_refused_runs();
+                events::drop_refused_inferences();
             }
         });
     }

@@ -14,9 +14,21 @@ use std::sync::{Arc, Mutex};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Thread {
     /// On the thread that asks for it.
-    Callers,
+    Own,
     /// On one of the session's, as with `run_async`. It is known there by its `RunOptions`.
     Pool,
+}
+
+/// Whether a run needs ONNX Runtime's profiling turned on for it. The Python package knows these numbers.
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Profiling {
+    /// It does not.
+    Off = 0,
+    /// It does.
+    On = 1,
+    /// It does, and it is part of a run whose window is open already, so no other work may be done for it.
+    OnInsideRun = 2,
 }
 
 struct Request {
@@ -27,14 +39,17 @@ struct Request {
 }
 
 enum Stage {
-    /// `turn` is `None` for a run that is part of one which is open on its thread.
-    Planned {
-        turn: Option<PlannedRun>,
-        _switch: Option<Switch>,
-    },
+    Planned(Plan),
     Begun,
     /// With the outcome that its events show.
     Ended(Outcome),
+}
+
+struct Plan {
+    /// `None` for a run that is part of one which is open on its thread.
+    run: Option<PlannedRun>,
+    profiling: Profiling,
+    _switch: Option<Switch>,
 }
 
 /// The requests of `Thread::Pool` that have not begun, oldest first.
@@ -48,26 +63,32 @@ fn with_requests<T>(work: impl FnOnce(&mut Vec<Request>) -> T) -> Option<T> {
     REQUESTS.try_with(|requests| Some(work(&mut *requests.try_borrow_mut().ok()?))).ok()?
 }
 
-/// Plans a run, and returns whether it needs profiling turned on. In `options`, if there are any, that is done here.
+/// Plans a run, and says whether it needs profiling turned on. In `options`, if there are any, that is done here.
 ///
 /// # Safety
 /// `options` are none, or stay live until the run has been finished.
-pub unsafe fn plan(session: &Arc<Session>, options: RunOptions, default_phase: &str, thread: Thread) -> bool {
+pub unsafe fn plan(session: &Arc<Session>, options: RunOptions, default_phase: &str, thread: Thread) -> Profiling {
     let profiler = session.profiler();
     if profiler.is_forked() {
-        return false;
+        return Profiling::Off;
     }
-    let is_part_of_another = thread == Thread::Callers && profiler.is_inside_run();
-    let turn = if is_part_of_another { None } else { profiler.plan_run(session.model(), default_phase) };
-    let is_measured = turn.as_ref().map_or_else(|| profiler.is_measuring(), PlannedRun::needs_hook);
+    let is_part_of_another = thread == Thread::Own && profiler.is_inside_run();
+    let run = if is_part_of_another { None } else { profiler.plan_run(session.model(), default_phase) };
+    let is_measured = run.as_ref().map_or_else(|| profiler.is_measuring(), PlannedRun::needs_hook);
     // The first profiled node switches its thread pool's statistics on for good, and a run that is inside a parallel
     // section at that moment fails. So no run goes unprofiled before then.
     let must_prime = !session.has_profiled_node.load(Relaxed);
     let wants_profiling = (is_measured || must_prime) && !session.is_profiled_whole.load(Relaxed);
+    let profiling = match (wants_profiling, is_part_of_another) {
+        (false, _) => Profiling::Off,
+        (true, false) => Profiling::On,
+        (true, true) => Profiling::OnInsideRun,
+    };
     // SAFETY: the switch goes before the run is finished, and the caller keeps the options until then.
-    let switch = (options != RunOptions::NONE).then(|| unsafe { Switch::hold(session.api, options, wants_profiling) });
+    let switch =
+        (wants_profiling && options != RunOptions::NONE).then(|| unsafe { Switch::turn_on(session.api, options) });
 
-    let stage = Stage::Planned { turn, _switch: switch };
+    let stage = Stage::Planned(Plan { run, profiling, _switch: switch });
     let request = Request { session: Arc::clone(session), thread, options, stage };
     if thread == Thread::Pool {
         lock(&QUEUED).push_back(request);
@@ -75,7 +96,7 @@ pub unsafe fn plan(session: &Arc<Session>, options: RunOptions, default_phase: &
         events::expect_run();
         with_requests(|requests| requests.push(request));
     }
-    wants_profiling
+    profiling
 }
 
 /// The oldest queued request that a run with these options can be.
@@ -97,7 +118,9 @@ fn take_queued(session: &Arc<Session>, options: RunOptions) -> Option<Request> {
 impl Request {
     fn has_phase_of(&self, other: &Self) -> bool {
         match (&self.stage, &other.stage) {
-            (Stage::Planned { turn: Some(own), .. }, Stage::Planned { turn: Some(other), .. }) => own.is_like(other),
+            (Stage::Planned(Plan { run: Some(own), .. }), Stage::Planned(Plan { run: Some(other), .. })) => {
+                own.has_same_phase(other)
+            }
             _ => true,
         }
     }
@@ -108,26 +131,33 @@ pub fn run_starts(session: &Arc<Session>, options: RunOptions) {
     if session.profiler().is_forked() {
         return;
     }
-    let turn = if session.caller == Caller::Package { begin_request(session, options) } else { None };
-    events::run_starts(session, |has_events| open_run(session, turn, has_events));
+    let plan = if session.caller == Caller::Package { begin_request(session, options) } else { None };
+    events::run_starts(session, |has_events| open_run(session, plan, has_events));
 }
 
-/// Moves on the request that a starting run answers, and gives its turn.
-fn begin_request(session: &Arc<Session>, options: RunOptions) -> Option<PlannedRun> {
-    let is_waiting = |request: &mut Request| {
-        Arc::ptr_eq(&request.session, session) && matches!(request.stage, Stage::Planned { .. })
-    };
+/// Moves on the request that a starting run answers, and gives its plan.
+fn begin_request(session: &Arc<Session>, options: RunOptions) -> Option<Plan> {
+    let is_waiting =
+        |request: &mut Request| Arc::ptr_eq(&request.session, session) && matches!(request.stage, Stage::Planned(_));
     let mut request =
         with_requests(|requests| requests.pop_if(is_waiting))?.or_else(|| take_queued(session, options))?;
     let stage = std::mem::replace(&mut request.stage, Stage::Begun);
     with_requests(|requests| requests.push(request));
-    if let Stage::Planned { turn, .. } = stage { turn } else { None }
+    if let Stage::Planned(plan) = stage { Some(plan) } else { None }
 }
 
-fn open_run(session: &Session, turn: Option<PlannedRun>, has_events: bool) -> RunToken {
+fn open_run(session: &Session, plan: Option<Plan>, has_events: bool) -> RunToken {
     let profiler = session.profiler();
-    let token = match turn {
-        Some(turn) => profiler.open_planned_run(turn),
+    let wanted_no_events = plan.as_ref().is_some_and(|plan| plan.profiling == Profiling::Off);
+    if has_events && wanted_no_events && !session.is_profiled_whole.load(Relaxed) {
+        profiler.note(
+            "some runs that were left out paid for profiling, because they shared their RunOptions with a measured run; give each thread or asynchronous run its own",
+        );
+    }
+    // This lets go of the switch, before the run's window opens.
+    let planned = plan.and_then(|plan| plan.run);
+    let token = match planned {
+        Some(planned) => profiler.open_planned_run(planned),
         None if has_events => profiler.open_run(session.model()),
         None => profiler.open_unhooked_run(session.model()),
     };
@@ -140,9 +170,12 @@ fn open_run(session: &Session, turn: Option<PlannedRun>, has_events: bool) -> Ru
 /// For `OnRunEnd`.
 pub fn run_ends(session: &Arc<Session>) {
     let Some(EndedRun { token, outcome }) = events::run_ends(session) else { return };
-    let is_awaited = with_requests(|requests| {
-        let is_its = |last: &&mut Request| Arc::ptr_eq(&last.session, session) && matches!(last.stage, Stage::Begun);
-        requests.last_mut().filter(is_its).map(|request| request.stage = Stage::Ended(outcome)).is_some()
+    let is_awaited = with_requests(|requests| match requests.last_mut() {
+        Some(last) if Arc::ptr_eq(&last.session, session) && matches!(last.stage, Stage::Begun) => {
+            last.stage = Stage::Ended(outcome);
+            true
+        }
+        _ => false,
     });
     if is_awaited == Some(true) {
         session.profiler().stop_run(token);
@@ -167,10 +200,10 @@ pub fn finish(session: &Arc<Session>, options: RunOptions, thread: Thread, has_f
         Some(Stage::Ended(outcome)) => profiler.settle_run(unless_failed(outcome)),
         Some(Stage::Begun) => events::fail_open_run(session),
         // Its inputs were refused, or it replayed a captured graph, which providers are not told of.
-        Some(Stage::Planned { turn, .. }) => {
-            events::count_refused_runs();
-            if let Some(turn) = turn {
-                profiler.drop_planned_run(turn, unless_failed(Outcome::Unseen));
+        Some(Stage::Planned(plan)) => {
+            events::drop_refused_inferences();
+            if let Some(planned) = plan.run {
+                profiler.drop_planned_run(planned, unless_failed(Outcome::Unseen));
             }
         }
         None => (),

@@ -61,10 +61,15 @@ impl Session {
 
     /// Takes in a graph that is being set up. The main graph comes after those inside it, so its name stays.
     pub fn saw_graph(&self, graph: Graph) {
-        if !graph.name.is_empty() {
-            *lock(&self.wanted_name) = graph.name;
+        self.want_name(&graph.name);
+        lock(&self.sites).nodes.add(graph);
+    }
+
+    /// Has no effect with an empty name, or once `model` has been called.
+    pub fn want_name(&self, name: &str) {
+        if !name.is_empty() {
+            *lock(&self.wanted_name) = name.into();
         }
-        lock(&self.sites).nodes.add(graph.nodes);
     }
 
     /// Its name in the report. Ask only once it has been set up.
@@ -97,10 +102,10 @@ pub struct Listener {
     pub is_for_one_run: bool,
     /// Events before the session is set up belong to no run.
     pub is_set_up: AtomicBool,
-    /// For the listener of one run: that run's number, once it has begun.
+    /// The number of the latest run that it heard of, or zero.
     pub run_number: AtomicU64,
-    /// Whether the latest run that it heard of is measured.
+    /// Whether that run is measured.
     pub is_measured: AtomicBool,
-    /// For the listener of one run: how many of its top-level nodes have started on other threads.
+    /// How many of that run's top-level nodes have started on other threads.
     pub worker_nodes: AtomicUsize,
 }

@@ -8,6 +8,9 @@ use opmeter_core::executor::HOST_DEVICE;
 use opmeter_core::{CallTensors, Profiler, Shapes, Site, SiteInfo, TensorList};
 use std::sync::Arc;
 
+/// The providers that do a node's work on the host, before its event stops.
+const HOST_PROVIDERS: [&str; 5] = ["CPU", "Xnnpack", "Dnnl", "ACL", "ArmNN"];
+
 /// Tells the graphs of one model apart. ONNX Runtime does not say which graph a node is in, so this is made from
 /// the places of the nodes around that graph.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,7 +42,7 @@ pub struct NodeSites {
     by_texts: HashMap<Vec<u8>, Known>,
     /// For each name, the graphs in which a node has had it, in the order in which they first did.
     graphs_by_name: HashMap<String, Vec<GraphId>>,
-    /// The row for time spent waiting for a device, once a node has run on one.
+    /// The row for time spent waiting for a device: that of the latest new node which ran on one.
     pub wait: Option<Site>,
 }
 
@@ -79,7 +82,9 @@ impl NodeSites {
         let mut device = HOST_DEVICE.to_string();
         if provider != "CPUExecutionProvider" {
             device = format!("{provider} (host side)");
-            let wait = self.wait.get_or_insert_with(|| wait_site(&provider, &device, profiler));
+        }
+        if !HOST_PROVIDERS.contains(&provider.trim_end_matches("ExecutionProvider")) {
+            let wait = self.wait.insert(wait_site(&provider, &device, profiler));
             // A copy to the host cannot begin before the device has done all the work that was queued.
             if op == "MemcpyToHost" {
                 return (wait.clone(), None);
@@ -94,16 +99,17 @@ impl NodeSites {
             inputs: input_types.as_deref().unwrap_or_default(),
             outputs: output_types.as_deref().unwrap_or_default(),
             constant_bytes: event.number(c"parameter_size").unwrap_or(0),
+            is_in_main_graph: graph == GraphId::MAIN,
         });
-        let weights = match weights {
-            Some(types) => TensorList::new(&types, types.iter().map(|tensor| tensor.bytes).sum()),
-            None => {
-                profiler.note("the weights of some nodes are n/a: ONNX Runtime fused and packed them, and shows them to no profiler");
-                TensorList::UNKNOWN
-            }
+        let weights = weights.unwrap_or_else(|| {
+            profiler.note("the weights of some nodes are n/a: ONNX Runtime fused them, and shows them to no profiler");
+            TensorList::UNKNOWN
+        });
+        // An event lists only tensors, so a node with none has made something else, such as a sequence.
+        let outputs = match output_types.filter(|types| !types.is_empty()) {
+            Some(types) => TensorList::new(&types, event.number(c"output_size")),
+            None => TensorList::UNKNOWN,
         };
-        let outputs =
-            output_types.map_or(TensorList::UNKNOWN, |types| TensorList::new(&types, event.number(c"output_size")));
 
         let info = SiteInfo::new(&self.row_name(name, graph), &op, &device);
         let shapes = input_types.map_or_else(|| Shapes::from_text(&inputs), Shapes::of);
@@ -127,7 +133,7 @@ impl NodeSites {
 fn wait_site(provider: &str, device: &str, profiler: &Profiler) -> Site {
     let name = format!("(waiting for {provider})");
     profiler.note(format!(
-        "the row `{name}` is time in which the host waited for that device's queued work and copied its results back"
+        "the row `{name}` is time in which the host waited for that device's queued work and copied its results back; a run whose outputs are bound to the device can end before that work does, and no figure then holds the rest"
     ));
     profiler.intern(&SiteInfo::new(&name, "(waiting for a device)", device))
 }

@@ -1,19 +1,21 @@
 //! Which of the model's constants a node uses.
 //!
-//! An event lists a node's inputs and gives the bytes of the constant ones, but it leaves out every weight that the
-//! kernel has packed into a layout of its own, and those are the large ones. They are found in the graph from before
-//! the last optimisations, which is the only one that a provider is shown.
+//! An event lists a node's inputs and gives the bytes of the constant ones. But it leaves out every weight that the
+//! kernel has packed into a layout of its own, and those are the large ones; nor does it count the constants of an
+//! outer graph. They are found in the graph from before the last fusions, which is the only one that a provider is shown.
 
-use crate::graph::Node;
+use crate::graph::{Graph, Input, Node};
 use hashbrown::HashMap;
-use opmeter_core::TensorType;
+use opmeter_core::{TensorList, TensorType};
 
 /// Operators whose name holds one of these multiply by a second tensor, which they pack if it is constant.
 const PRODUCTS: [&str; 6] = ["MatMul", "Gemm", "Conv", "LSTM", "GRU", "RNN"];
 /// Operators that take the weights of several fused products as their second input.
 const ATTENTIONS: [&str; 2] = ["Attention", "QAttention"];
+/// A product whose matrix is quantised in blocks, with the shape `[columns, blocks, bytes of a block]`.
+const BLOCKED_PRODUCT: &str = "MatMulNBits";
 /// The search for inputs with a given size tries every subset of up to this many.
-const MOST_CANDIDATES: usize = 16;
+const MOST_CANDIDATES: usize = 12;
 
 /// What an event says about a call.
 pub struct Call<'a> {
@@ -21,8 +23,9 @@ pub struct Call<'a> {
     pub op: &'a str,
     pub inputs: &'a [TensorType],
     pub outputs: &'a [TensorType],
-    /// Of the constants among `inputs`.
+    /// Of those among `inputs` that are constants of the node's own graph.
     pub constant_bytes: u64,
+    pub is_in_main_graph: bool,
 }
 
 /// The nodes of a model's graph and of the graphs inside it.
@@ -32,12 +35,15 @@ pub struct ModelNodes {
     by_name: HashMap<String, Vec<Node>>,
     /// Each type that a constant has, once.
     constants: Vec<TensorType>,
+    /// The types of the constants that are used by a graph inside their own.
+    outer_constants: Vec<TensorType>,
 }
 
 impl ModelNodes {
-    pub fn add(&mut self, nodes: Vec<Node>) {
-        for node in nodes {
-            for constant in &node.constants {
+    pub fn add(&mut self, graph: Graph) {
+        self.outer_constants.extend(graph.outer_constants);
+        for node in graph.nodes {
+            for constant in node.constants() {
                 if !self.constants.contains(constant) {
                     self.constants.push(constant.clone());
                 }
@@ -51,89 +57,148 @@ impl ModelNodes {
         self.by_name.get(name).is_some_and(|nodes| nodes.len() == 1)
     }
 
-    /// The packed weights, followed by those that the event lists. `None` if they cannot all be told.
-    pub fn weights_of(&self, call: &Call<'_>) -> Option<Vec<TensorType>> {
-        let mut weights = self.packed_by_own_node(call).or_else(|| self.packed_by_fused_node(call))?;
-        weights.extend(self.listed_weights(call)?);
-        Some(weights)
+    /// `None` if they cannot be told.
+    pub fn weights_of(&self, call: &Call<'_>) -> Option<TensorList> {
+        let namesakes = self.by_name.get(call.name).map_or(&[][..], Vec::as_slice);
+        let mut own_nodes = namesakes.iter().filter(|node| can_have_made(node, call));
+        let Some(own_node) = own_nodes.next() else { return self.weights_of_fused_node(call) };
+        if own_nodes.any(|other| other.constants().ne(own_node.constants())) {
+            return None;
+        }
+        let weights = Vec::from_iter(own_node.constants().cloned());
+        Some(TensorList::new(&weights, bytes_of(&weights)))
     }
 
-    /// The inputs whose sizes add up to the event's figure. Types that the model's constants have are tried first,
-    /// but an optimisation may have given a weight a new shape.
-    fn listed_weights(&self, call: &Call<'_>) -> Option<Vec<TensorType>> {
-        let known: Vec<_> = call.inputs.iter().filter(|input| self.constants.contains(input)).collect();
-        with_size(&known, call.constant_bytes).or_else(|| with_size(&Vec::from_iter(call.inputs), call.constant_bytes))
-    }
-
-    /// For a node that was left as it was: the constants that the event lacks.
-    fn packed_by_own_node(&self, call: &Call<'_>) -> Option<Vec<TensorType>> {
-        let namesakes = self.by_name.get(call.name)?.iter().filter(|node| node.op == call.op);
-        let mut possible = namesakes.filter_map(|node| lacking_constants(node, call));
-        let first = possible.next()?;
-        possible.all(|other| other == first).then_some(first)
+    /// The packed weights, followed by those that the event lists.
+    fn weights_of_fused_node(&self, call: &Call<'_>) -> Option<TensorList> {
+        if !call.is_in_main_graph && call.inputs.iter().any(|input| self.outer_constants.contains(input)) {
+            return None;
+        }
+        let mut weights = self.packed_by_fused_node(call)?;
+        let bytes = bytes_of(&weights)? + call.constant_bytes;
+        // Types that the model's constants have are tried first, but a fusion may have given a weight a new shape.
+        let known = Vec::from_iter(call.inputs.iter().filter(|input| self.constants.contains(input)).cloned());
+        let listed = with_size(&known, call.constant_bytes).or_else(|| with_size(call.inputs, call.constant_bytes));
+        let Some(listed) = listed else { return Some(TensorList::of_size(bytes)) };
+        weights.extend(listed);
+        Some(TensorList::new(&weights, Some(bytes)))
     }
 
     fn packed_by_fused_node(&self, call: &Call<'_>) -> Option<Vec<TensorType>> {
-        if !lacks_an_operand(call) {
+        // The inputs of a matrix product do not show whether it has its matrix, since a bias or a residual looks like one.
+        let is_matrix_product = call.op.contains("MatMul") || call.op.contains("Gemm");
+        if !is_matrix_product && !lacks_an_operand(call) {
             return Some(Vec::new());
         }
-        let matrix = self.matrix_of_origin(call).or_else(|| self.matrix_that_fits(call))?;
-        Some(vec![matrix.clone()])
-    }
-
-    /// A fused node's name begins with that of a node that it replaced.
-    fn matrix_of_origin(&self, call: &Call<'_>) -> Option<&TensorType> {
-        let mut prefixes = (1..=call.name.len()).rev().filter_map(|length| call.name.get(..length));
-        let [origin] = &prefixes.find_map(|prefix| self.by_name.get(prefix))?[..] else { return None };
-        let is_same_kind = PRODUCTS.iter().any(|kind| origin.op.contains(kind) && call.op.contains(kind));
-        let matrices = origin.constants.iter().chain(&origin.dequantised).filter(|it| it.shape.len() >= 2);
-        only(matrices).filter(|_| is_same_kind)
-    }
-
-    /// The one type of constant that leads from the last dimension of a product's input to that of its output.
-    fn matrix_that_fits(&self, call: &Call<'_>) -> Option<&TensorType> {
-        if !call.op.contains("MatMul") && !call.op.contains("Gemm") {
-            return None;
+        let packed = self.origin_of(call).map(|origin| unlisted_matrices(origin, call));
+        match packed {
+            Some(packed) if !packed.is_empty() || !lacks_an_operand(call) => Some(packed),
+            _ if is_matrix_product => self.matrix_that_fits(call),
+            _ => None,
         }
+    }
+
+    /// The product that a fused one has replaced. Its name is the first part of the fused node's.
+    fn origin_of(&self, call: &Call<'_>) -> Option<&Node> {
+        let separators = call.name.rmatch_indices(|letter: char| !letter.is_alphanumeric());
+        let mut prefixes = std::iter::once(call.name).chain(separators.map(|(place, _)| &call.name[..place]));
+        let [origin] = &prefixes.find_map(|prefix| self.by_name.get(prefix))?[..] else { return None };
+        PRODUCTS.iter().any(|kind| origin.op.contains(kind) && call.op.contains(kind)).then_some(origin)
+    }
+
+    /// For a matrix product of unknown origin: the one type of constant that leads from the last dimension of its
+    /// input to that of its output, or none if the event lists its matrix.
+    fn matrix_that_fits(&self, call: &Call<'_>) -> Option<Vec<TensorType>> {
         let (&from, &to) = (call.inputs.first()?.shape.last()?, call.outputs.first()?.shape.last()?);
-        let with_shape = |shape: [i64; 2]| self.constants.iter().filter(move |constant| constant.shape == shape);
-        // `Gemm` may take its matrix transposed.
-        let transposed = with_shape([to, from]).filter(|_| from != to && call.op.contains("Gemm"));
-        only(with_shape([from, to]).chain(transposed))
+        let fits = |tensor: &&TensorType| match call.op {
+            BLOCKED_PRODUCT => tensor.shape.len() == 3 && tensor.shape[0] == to,
+            // `Gemm` may take its matrix transposed.
+            _ => tensor.shape == [from, to] || call.op.contains("Gemm") && tensor.shape == [to, from],
+        };
+        let candidates = Vec::from_iter(self.constants.iter().filter(fits).cloned());
+        if candidates.is_empty() {
+            return (!lacks_an_operand(call)).then(Vec::new);
+        }
+        match call.inputs[1..].iter().find(fits) {
+            Some(listed) if listed.bytes? <= call.constant_bytes => Some(Vec::new()),
+            // This is either the second operand, or a residual beside a packed matrix.
+            Some(_) => None,
+            None => (candidates.len() == 1).then_some(candidates),
+        }
     }
 }
 
-/// The constants of a node that are not among a call's inputs. `None` if the call cannot be one of that node.
-fn lacking_constants(node: &Node, call: &Call<'_>) -> Option<Vec<TensorType>> {
-    let bytes_of = |tensors: &[TensorType]| tensors.iter().filter_map(|tensor| tensor.bytes).sum::<u64>();
-    let lacking_bytes = bytes_of(&node.constants).checked_sub(call.constant_bytes)?;
-    let lacking = with_size(&Vec::from_iter(&node.constants), lacking_bytes)?;
-    (call.inputs.len() + lacking.len() == node.inputs).then_some(lacking)
+fn bytes_of<'a>(tensors: impl IntoIterator<Item = &'a TensorType>) -> Option<u64> {
+    tensors.into_iter().map(|tensor| tensor.bytes).sum()
+}
+
+/// Whether a call can be one of this node, as it was before the last fusions.
+fn can_have_made(node: &Node, call: &Call<'_>) -> bool {
+    let has_enough_constants = bytes_of(node.constants()).is_none_or(|bytes| bytes >= call.constant_bytes);
+    node.op == call.op && has_enough_constants && are_inputs_of(&node.inputs, call.inputs)
+}
+
+/// Whether `listed` is a node's inputs, less some of the constant ones.
+fn are_inputs_of(inputs: &[Input], listed: &[TensorType]) -> bool {
+    let fits = |input: &Input, tensor: &TensorType| !matches!(input, Input::Constant(constant) if constant != tensor);
+    if inputs.len() <= listed.len() {
+        return inputs.len() == listed.len() && inputs.iter().zip(listed).all(|(input, tensor)| fits(input, tensor));
+    }
+    let (first, others) = (&inputs[0], &inputs[1..]);
+    if listed.first().is_some_and(|tensor| fits(first, tensor)) && are_inputs_of(others, &listed[1..]) {
+        return true;
+    }
+    matches!(first, Input::Constant(_)) && are_inputs_of(others, listed)
+}
+
+/// The constant matrices of a node that the event of the node which replaced it does not list.
+fn unlisted_matrices(origin: &Node, call: &Call<'_>) -> Vec<TensorType> {
+    let (mut unlisted, mut bytes_left) = (Vec::new(), call.constant_bytes);
+    // From the last, since a bias or a scale comes after the matrix, and is likelier to be listed.
+    for input in origin.inputs.iter().rev() {
+        let (Input::Constant(matrix) | Input::Dequantised(matrix)) = input else { continue };
+        let Some(bytes) = matrix.bytes.filter(|_| matrix.shape.len() >= 2) else { continue };
+        if bytes <= bytes_left && call.inputs.iter().any(|listed| listed.bytes == matrix.bytes) {
+            bytes_left -= bytes;
+        } else {
+            unlisted.insert(0, matrix.clone());
+        }
+    }
+    unlisted
 }
 
 fn lacks_an_operand(call: &Call<'_>) -> bool {
-    let is_matrix = |input: &TensorType| input.shape.len() >= 2;
+    let second_rank = call.inputs.get(1).map_or(0, |input| input.shape.len());
+    if call.op == BLOCKED_PRODUCT {
+        return second_rank != 3;
+    }
     if ATTENTIONS.contains(&call.op) {
-        return !call.inputs.get(1).is_some_and(is_matrix);
+        return second_rank < 2;
     }
-    PRODUCTS.iter().any(|kind| call.op.contains(kind)) && call.inputs.iter().filter(|it| is_matrix(it)).count() < 2
+    let matrices = call.inputs.iter().filter(|input| input.shape.len() >= 2).count();
+    matrices < 2 && PRODUCTS.iter().any(|kind| call.op.contains(kind))
 }
 
-/// Some of the tensors that take `bytes` together. Later ones are preferred, since weights follow a node's data.
-fn with_size(tensors: &[&TensorType], bytes: u64) -> Option<Vec<TensorType>> {
-    if bytes == 0 {
-        return Some(Vec::new());
+/// Those of the tensors that take `bytes` together. `None` if none do, or if several choices with different types do.
+fn with_size(tensors: &[TensorType], bytes: u64) -> Option<Vec<TensorType>> {
+    let is_small_enough = |tensor: &&TensorType| tensor.bytes.is_some_and(|own| (1..=bytes).contains(&own));
+    let candidates = Vec::from_iter(tensors.iter().filter(is_small_enough));
+    if candidates.len() > MOST_CANDIDATES {
+        return None;
     }
-    let fits = |tensor: &&&TensorType| tensor.bytes.is_some_and(|own| (1..=bytes).contains(&own));
-    let candidates: Vec<_> = tensors.iter().filter(fits).collect();
-    let candidates = &candidates[candidates.len().saturating_sub(MOST_CANDIDATES)..];
-    // A subset is a mask with one bit for each candidate.
-    let members = |mask: u32| candidates.iter().enumerate().filter(move |(place, _)| mask >> place & 1 == 1);
-    let has_size = |&mask: &u32| members(mask).filter_map(|(_, tensor)| tensor.bytes).sum::<u64>() == bytes;
-    let mask = (1..1u32 << candidates.len()).rev().find(has_size)?;
-    Some(members(mask).map(|(_, &&tensor)| tensor.clone()).collect())
-}
-
-fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
-    items.next().filter(|_| items.next().is_none())
+    let mut found: Option<Vec<TensorType>> = None;
+    // A subset is a mask with one bit for each candidate. Later candidates come first, as weights follow a node's data.
+    for mask in (0..1u32 << candidates.len()).rev() {
+        let members = (0..candidates.len()).filter(|place| mask >> place & 1 == 1).map(|place| candidates[place]);
+        if bytes_of(members.clone()) != Some(bytes) {
+            continue;
+        }
+        let subset = Vec::from_iter(members.cloned());
+        match &found {
+            Some(first) if first.len() != subset.len() || subset.iter().any(|it| !first.contains(it)) => return None,
+            Some(_) => (),
+            None => found = Some(subset),
+        }
+    }
+    found
 }

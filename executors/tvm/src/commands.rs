@@ -79,7 +79,7 @@ pub fn serve_profiler(profiler: Profiler, records_builtins: bool) -> Result<Owne
                 attached.give_up_slot();
                 Ok(Owned::default())
             }
-            Command::Control(control) => match control.apply(&attached.profiler)? {
+            Command::Control(control) => match attached.control(control)? {
                 Value::String(text) => ffi::string(&text),
                 Value::Number(number) => Ok(Owned::int(number.as_i64().unwrap_or(i64::MAX))),
                 _ => Ok(Owned::default()),

@@ -8,7 +8,7 @@ use crate::ffi::{Device, Result, fence};
 use opmeter_core::{Profiler, lock};
 use opmeter_sdk::Need;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 pub struct Instrument {
     callees: Callees,
@@ -20,6 +20,8 @@ pub struct Instrument {
     open_graph: AtomicU64,
     /// The device of the latest call that was on one.
     latest_device: Mutex<Device>,
+    /// Whether a run that was marked by hand is open and left out, so that no hook should come.
+    expects_no_hook: AtomicBool,
 }
 
 impl Instrument {
@@ -31,7 +33,24 @@ impl Instrument {
             may_need_tensors: profiler.needs(Need::Shapes) || profiler.needs(Need::Values),
             open_graph: AtomicU64::new(0),
             latest_device: Mutex::new(Device::FIRST_CUDA),
+            expects_no_hook: AtomicBool::new(false),
         }
+    }
+
+    /// Call it after the user has begun or ended a run by hand.
+    pub fn follow_run(&self, profiler: &Profiler) {
+        let is_left_out = profiler.is_enabled() && profiler.is_inside_run() && !profiler.is_measuring();
+        self.expects_no_hook.store(is_left_out, Relaxed);
+    }
+
+    /// A function that was looked up before attaching is not wrapped, so nothing takes the hook out for it.
+    #[cold]
+    fn unexpected_hook(&self, profiler: &Profiler) {
+        self.expects_no_hook.store(false, Relaxed);
+        profiler.hook_stayed_on();
+        profiler.note(
+            "some runs that were left out paid for the VM's hook, and are not in the unprofiled latency; look each function up after attaching",
+        );
     }
 
     /// Forgets a CUDA graph whose capture failed, and whose second hook therefore never came.
@@ -41,6 +60,9 @@ impl Instrument {
 
     #[inline(always)]
     pub fn hook(&self, profiler: &Profiler, hook: &Hook<'_>) -> Result<()> {
+        if self.expects_no_hook.load(Relaxed) {
+            self.unexpected_hook(profiler);
+        }
         if self.open_graph.load(Relaxed) != 0 {
             return self.hook_inside_graph(profiler, hook);
         }

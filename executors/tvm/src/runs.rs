@@ -5,9 +5,9 @@
 use crate::callees::Hook;
 use crate::ffi::{self, Any, Owned, Result};
 use crate::instrument::Instrument;
-use opmeter_core::Profiler;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use opmeter_core::{Profiler, lock};
+use opmeter_job::Control;
+use std::sync::{Arc, Mutex};
 
 /// The VM's function that runs the function named by its first argument, on the inputs that were set.
 const INVOKE_STATEFUL: &str = "invoke_stateful";
@@ -18,10 +18,17 @@ pub struct Attached {
     instrument: Arc<Instrument>,
     /// The instrument as a function of TVM's.
     hook: Owned,
-    /// Whether the VM's one instrument slot holds `hook` now.
-    is_in_slot: AtomicBool,
-    /// Whether the user has put something else there, which must stay.
-    has_lost_slot: AtomicBool,
+    slot: Mutex<Slot>,
+}
+
+/// What the VM's one instrument slot holds.
+#[derive(Clone, Copy, PartialEq)]
+enum Slot {
+    OurHook,
+    /// Nothing, during a run that is left out.
+    Emptied,
+    /// Whatever the user has put there, which must stay.
+    Users,
 }
 
 /// A function of a VM's module.
@@ -40,7 +47,7 @@ impl Attached {
             let (instrument, profiler) = (Arc::clone(&instrument), Arc::clone(&profiler));
             move |all| instrument.hook(&profiler, &Hook::of(all)?).map(|()| Owned::default())
         })?;
-        Ok(Self { profiler, instrument, hook, is_in_slot: true.into(), has_lost_slot: false.into() })
+        Ok(Self { profiler, instrument, hook, slot: Mutex::new(Slot::OurHook) })
     }
 
     /// A function for the VM's instrument slot.
@@ -49,7 +56,13 @@ impl Attached {
     }
 
     pub fn give_up_slot(&self) {
-        self.has_lost_slot.store(true, Relaxed);
+        *lock(&self.slot) = Slot::Users;
+    }
+
+    pub fn control(&self, control: Control) -> Result<serde_json::Value> {
+        let answer = control.apply(&self.profiler);
+        self.instrument.follow_run(&self.profiler);
+        Ok(answer?)
     }
 
     /// Calls a function as one run of the model that has its name.
@@ -76,19 +89,20 @@ impl Attached {
 
     /// Any instrument, even one that does nothing, triples what the VM spends on a call.
     fn call_with_empty_slot(&self, called: &VmFunction, arguments: &[Any]) -> Result<Owned> {
-        if self.has_lost_slot.load(Relaxed) {
+        let slot = *lock(&self.slot);
+        if slot == Slot::Users {
             self.profiler.hook_stayed_on();
-            return called.function.call(arguments);
         }
-        // An operator may call the VM again, and the slot is empty already then.
-        if !self.is_in_slot.swap(false, Relaxed) {
+        // The slot is empty already when an operator calls the VM again.
+        if slot != Slot::OurHook {
             return called.function.call(arguments);
         }
         called.set_instrument.call(&[Any::default()])?;
+        *lock(&self.slot) = Slot::Emptied;
         let result = called.function.call(arguments);
-        if self.profiler.is_enabled() && !self.has_lost_slot.load(Relaxed) {
+        if self.profiler.is_enabled() && *lock(&self.slot) == Slot::Emptied {
             called.set_instrument.call(&[*self.hook])?;
-            self.is_in_slot.store(true, Relaxed);
+            *lock(&self.slot) = Slot::OurHook;
         }
         result
     }

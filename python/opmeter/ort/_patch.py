@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from opmeter.ort import _decoder, _setup
+from opmeter.ort._decoder import Inputs
+from opmeter.ort._runs import Method
 from opmeter.ort._runtime import PROVIDER, native, onnxruntime
 from opmeter.ort._setup import PROFILED
-
-Method = Callable[..., Any]
 
 
 def _replacing(kind: type, name: str) -> Callable[[Method], Method]:
@@ -57,6 +57,12 @@ def _wrap_set_up() -> None:
         with _setup.choosing(_setup.Choice(owner, profiled.model)):
             return method(session, *arguments, **keywords)
 
+    @_replacing(native.InferenceSession, "end_profiling")
+    def end_profiling(method: Method, session: Any) -> Any:
+        """Profiling that opmeter turned on is not the user's to end. A session that has none gives an empty path."""
+        profiled = PROFILED.get(id(session))
+        return "" if profiled and profiled.has_our_profiling else method(session)
+
     @_replacing(native.InferenceSession, "get_providers")
     def providers(method: Method, session: Any) -> list[str]:
         return [name for name in method(session) if name != PROVIDER]
@@ -80,10 +86,7 @@ def _wrap_runs() -> None:
     def run(session: Any, names: Any, inputs: Any, options: Any) -> Any:
         if (profiled := PROFILED.get(id(session))) is None:
             return native_run(session, names, inputs, options)
-        runs = profiled.runs
-        return runs.run(
-            native_run, (session, names, inputs), options, runs.decoder.phase_of(inputs) if runs.decoder else None
-        )
+        return profiled.runs.run(native_run, (session, names, inputs), options, inputs)
 
     @functools.wraps(validate_input)
     def validate(session: Any, feed_input_names: Any) -> None:
@@ -98,11 +101,11 @@ def _wrap_runs() -> None:
 
     @_replacing(native.InferenceSession, "run_with_ort_values")
     def run_with_values(method: Method, session: Any, inputs: Any, names: Any, options: Any) -> Any:
-        return _run(session, method, (session, inputs, names), options, lambda: inputs)
+        return _run(session, method, (session, inputs, names), options, inputs)
 
     @_replacing(native.InferenceSession, "run_with_iobinding")
     def run_with_binding(method: Method, session: Any, binding: Any, options: Any) -> Any:
-        return _run(session, method, (session, binding), options, lambda: _decoder.bound_inputs(binding))
+        return _run(session, method, (session, binding), options, _decoder.bound_inputs(binding))
 
     @_replacing(native.InferenceSession, "run_with_ortvaluevector")
     def run_with_vector(method: Method, session: Any, options: Any, names: Any, values: Any, *more: Any) -> Any:
@@ -110,7 +113,7 @@ def _wrap_runs() -> None:
         def run_with_own_options(_: Any) -> Any:
             return method(session, options, names, values, *more)
 
-        return _run(session, run_with_own_options, (), options, lambda: dict(zip(names, values, strict=False)))
+        return _run(session, run_with_own_options, (), options, dict(zip(names, values, strict=False)))
 
     @_replacing(native.InferenceSession, "run_async")
     def run_async(method: Method, session: Any, names: Any, inputs: Any, callback: Any, data: Any, options: Any) -> Any:
@@ -119,15 +122,13 @@ def _wrap_runs() -> None:
 
         if (profiled := PROFILED.get(id(session))) is None or not callable(callback):
             return start(options, callback)
-        runs = profiled.runs
-        return runs.run_async(start, options, runs.decoder.phase_of(inputs) if runs.decoder else None, callback)
+        return profiled.runs.run_async(start, options, inputs, callback)
 
 
-def _run(session: Any, method: Method, arguments: tuple[Any, ...], options: Any, inputs: Callable[[], Any]) -> Any:
+def _run(session: Any, method: Method, arguments: tuple[Any, ...], options: Any, inputs: Inputs) -> Any:
     if (profiled := PROFILED.get(id(session))) is None:
         return method(*arguments, options)
-    runs = profiled.runs
-    return runs.run(method, arguments, options, runs.decoder.phase_of(inputs()) if runs.decoder else None)
+    return profiled.runs.run(method, arguments, options, inputs)
 
 
 def _wrap_bindings() -> None:
@@ -136,5 +137,8 @@ def _wrap_bindings() -> None:
     def bind(method: Method, binding: Any, name: str, *description: Any) -> None:
         """`description` is a value, or a device, an element type, a shape and an address."""
         method(binding, name, *description)
-        value = description[0] if len(description) == 1 else _decoder.Shaped(description[2])
-        _decoder.remember_bound(binding, name, value)
+        match description:
+            case [value]:
+                _decoder.remember_bound(binding, name, value)
+            case [device, _, shape, address]:
+                _decoder.remember_bound_address(binding, name, device, shape, address)

@@ -3,14 +3,16 @@
 import os
 import statistics
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Unpack
 
 from opmeter._bridge import LIBRARY, Error, StrPath, request
 from opmeter._config import Config, Settings, resolve
 from opmeter._profiler import Base
 from opmeter._report import Report
-from opmeter.ort import _route
+from opmeter.ort import _trial
+from opmeter.ort._own_sessions import CHAIN_INPUT, Threads, chain_session, drain
 from opmeter.ort._runs import SingleRuns
 from opmeter.ort._runtime import check_version, onnxruntime
 from opmeter.ort._setup import ENTRY, OWNERS, Choice, attached_number, choosing
@@ -37,9 +39,10 @@ class Profiler(Base):
         check_version()
         self._options = _options
         self._number: int = request("ort_offer", settings=_settings)
-        # Those of its latest session.
-        self._threads: _route.Threads | None = None
+        # The thread pool of its latest session, for calibration.
+        self._threads: Threads | None = None
         self._is_calibrated = False
+        self._drain: Callable[[], object] | None = None
         OWNERS[self._number] = self
         weakref.finalize(self, request, "ort_withdraw", number=self._number).atexit = False
 
@@ -51,12 +54,24 @@ class Profiler(Base):
             raise Error("no session was made with the profiler's options; attach to them before the session is made")
 
     def _prepare_for(self, options: Any) -> SingleRuns | None:
-        self._threads = threads = _route.Threads.of(options)
+        self._threads = threads = Threads.of(options)
         self._control({"describe": {"threads": (threads.count or "default") if threads.is_own else "global"}})
-        single_runs = _route.single_runs(threads, is_sampled=(self._settings["sample"] or 1) > 1)
-        if single_runs is None:
+        profiled_options = _trial.profiled_options(threads.is_own)
+        if profiled_options is None:
             self._control({"note": _WHOLE_SESSION})
-        return single_runs
+            return None
+        if (self._settings["sample"] or 1) > 1 and threads != Threads(1, is_own=True):
+            self._drain = drain(threads.is_own, profiled_options)
+        return SingleRuns(profiled_options, self._drain)
+
+    @contextmanager
+    def run(self) -> Iterator[None]:
+        """Marks one run by hand, of no model. Runs inside it become part of it, and an exception makes it fail."""
+        # Its inferences cannot do this for themselves, since they are inside its window.
+        if self._drain and os.getpid() == self._process:
+            self._drain()
+        with super().run():
+            yield
 
     def session(self, model: StrPath | bytes, /, providers: Sequence[Any] | None = None, **kwargs: Any) -> Any:
         """Makes an `InferenceSession` with the attached options."""
@@ -73,12 +88,12 @@ class Profiler(Base):
                 self._control({"note": f"the cost of ONNX Runtime's own profiler could not be calibrated: {why}"})
         return super().report()
 
-    def _calibrate(self, threads: _route.Threads) -> dict[str, dict[str, float]]:
+    def _calibrate(self, threads: Threads) -> dict[str, dict[str, float]]:
         """Measures what ONNX Runtime's own profiler adds to each node, on a model whose nodes do nothing."""
         twin = Profiler(None, {**self._settings, "warmup": 2, "runs": 9, "sample": None, "keep_calls": 0})
         twin._is_calibrated = True
-        session = _route.chain_session(twin, _CALIBRATION_NODES, threads)
-        twin._drive(lambda: session.run(None, _route.CHAIN_INPUT))
+        session = chain_session(twin, _CALIBRATION_NODES, threads)
+        twin._drive(lambda: session.run(None, CHAIN_INPUT))
         report, overheads = twin.report(), {}
         for metric in report.metrics:
             name, total = metric["name"], report.totals[metric["name"]]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opmeter._bridge import LIBRARY
-from opmeter.ort._decoder import Decoder
+from opmeter.ort._decoder import Decoder, Inputs
 from opmeter.ort._runtime import onnxruntime
 
 # Unlike cffi's, these calls keep the GIL. Giving it up twice more in each run would slow a threaded program down.
@@ -21,10 +21,17 @@ def _function(name: str, result: Any) -> Any:
     return function
 
 
-_plan = _function("plan", ctypes.c_bool)
+_plan = _function("plan", ctypes.c_int)
 _finish = _function("finish", None)
 _turn_on = _function("turn_on", ctypes.c_bool)
 _release = _function("release", None)
+
+# What `_plan` answers for a run that needs profiling and is not part of another. Zero needs none.
+_ON = 1
+# Arguments of `_plan` and `_finish`.
+_SYNC, _ASYNC, _FAILED = False, True, True
+# A verbosity that no stray memory is likely to hold.
+_MARK = 0x6F706D
 
 # A method of the native session whose last argument is its `RunOptions`, which may be None.
 Method = Callable[..., Any]
@@ -33,7 +40,7 @@ AsyncRun = Callable[[Any, Callable[..., Any]], Any]
 
 
 def _address_of(run_options: Any) -> ctypes.c_void_p:
-    """Where pybind11 keeps the C++ object: right after Python's own header. `_route` checks that before it is used."""
+    """Where pybind11 keeps the C++ object: right after Python's own header. `_trial` tries that on a marked one."""
     return ctypes.c_void_p.from_address(id(run_options) + object.__basicsize__)
 
 
@@ -43,7 +50,8 @@ class SingleRuns:
 
     profiled_options: Any
     """A `RunOptions` with profiling on, for runs that come with none."""
-    before_profiled_run: Callable[[], object] | None = None
+    drain: Callable[[], object] | None = None
+    """Takes away what the thread pool has piled up on this thread in runs that were not profiled."""
 
 
 class HookedSession:
@@ -51,69 +59,70 @@ class HookedSession:
 
     def __init__(self, address: int, single_runs: SingleRuns | None, decoder: Decoder | None) -> None:
         """Without `single_runs`, profiling is on for the whole session."""
-        self._address, self._single_runs, self.decoder = ctypes.c_void_p(address), single_runs, decoder
+        self._address, self._single_runs, self._decoder = ctypes.c_void_p(address), single_runs, decoder
         weakref.finalize(self, _release, self._address).atexit = False
 
     def turn_profiling_on(self, run_options: Any) -> bool:
-        """For good. Returns false, changing nothing, if the options' C++ object is not where it is expected."""
-        run_options.log_verbosity_level = mark = 0x6F706D
-        is_on = _turn_on(self._address, _address_of(run_options), mark)
+        """Turns it on in these options permanently. Returns false if their C++ object is not as expected."""
+        run_options.log_verbosity_level = _MARK
+        is_on = _turn_on(self._address, _address_of(run_options), _MARK)
         run_options.log_verbosity_level = 0
         return bool(is_on)
 
-    def _switchable(self, run_options: Any) -> ctypes.c_void_p | None:
-        return (
-            _address_of(run_options) if self._single_runs and isinstance(run_options, onnxruntime.RunOptions) else None
-        )
+    def _address_to_switch(self, run_options: Any) -> ctypes.c_void_p | None:
+        can_switch = self._single_runs and isinstance(run_options, onnxruntime.RunOptions)
+        return _address_of(run_options) if can_switch else None
 
-    def run(self, method: Method, arguments: tuple[Any, ...], run_options: Any, phase: bytes | None) -> Any:
-        """`phase` is for a thread that is in none."""
-        options, has_failed = None if run_options is None else self._switchable(run_options), True
+    def run(self, method: Method, arguments: tuple[Any, ...], run_options: Any, inputs: Inputs) -> Any:
+        default_phase = self._decoder.phase_of(inputs) if self._decoder else None
+        options_address = None if run_options is None else self._address_to_switch(run_options)
+        has_failed = True
         try:
-            if _plan(self._address, options, phase, False) and (single_runs := self._single_runs):
-                if single_runs.before_profiled_run:
-                    single_runs.before_profiled_run()
+            profiling = _plan(self._address, options_address, default_phase, _SYNC)
+            if profiling and (single_runs := self._single_runs):
+                if profiling == _ON and single_runs.drain:
+                    single_runs.drain()
                 if run_options is None:
                     run_options = single_runs.profiled_options
             result = method(*arguments, run_options)
             has_failed = False
             return result
         finally:
-            _finish(self._address, options, False, has_failed)
+            _finish(self._address, options_address, _SYNC, has_failed)
 
-    def run_async(self, start: AsyncRun, run_options: Any, phase: bytes | None, callback: Callable[..., Any]) -> Any:
+    def run_async(self, start: AsyncRun, run_options: Any, inputs: Inputs, callback: Callable[..., Any]) -> Any:
         if run_options is None and self._single_runs:
             # The provider tells asynchronous runs apart by their options.
             run_options = onnxruntime.RunOptions()
 
         def finish_and_call(outputs: Any, user_data: Any, error: str) -> Any:
-            _finish(self._address, self._switchable(run_options), True, bool(error))
+            # Naming the options here also keeps them alive until the run has ended.
+            _finish(self._address, self._address_to_switch(run_options), _ASYNC, bool(error))
             return callback(outputs, user_data, error)
 
-        options = self._switchable(run_options)
-        _plan(self._address, options, phase, True)
+        default_phase = self._decoder.phase_of(inputs) if self._decoder else None
+        options_address = self._address_to_switch(run_options)
+        _plan(self._address, options_address, default_phase, _ASYNC)
         try:
             return start(run_options, finish_and_call)
         except Exception:
-            _finish(self._address, options, True, True)
+            _finish(self._address, options_address, _ASYNC, _FAILED)
             raise
 
     def count_refused(self) -> None:
         """For a run that ONNX Runtime's Python code refused."""
-        _plan(self._address, None, None, False)
-        _finish(self._address, None, False, True)
+        _plan(self._address, None, None, _SYNC)
+        _finish(self._address, None, _SYNC, _FAILED)
 
 
 class MissedSession:
     """The runs of a session that should be profiled but has not taken opmeter's provider. They are only counted."""
 
-    decoder = None
-
     def __init__(self, count: Callable[[bool], object]) -> None:
         """`count` is told of each run whether it has failed."""
         self._count = count
 
-    def run(self, method: Method, arguments: tuple[Any, ...], run_options: Any, phase: bytes | None) -> Any:
+    def run(self, method: Method, arguments: tuple[Any, ...], run_options: Any, inputs: Inputs) -> Any:
         has_failed = True
         try:
             result = method(*arguments, run_options)
@@ -122,8 +131,16 @@ class MissedSession:
         finally:
             self._count(has_failed)
 
-    def run_async(self, start: AsyncRun, run_options: Any, phase: bytes | None, callback: Callable[..., Any]) -> Any:
-        return self.run(lambda options: start(options, callback), (), run_options, phase)
+    def run_async(self, start: AsyncRun, run_options: Any, inputs: Inputs, callback: Callable[..., Any]) -> Any:
+        def count_and_call(outputs: Any, user_data: Any, error: str) -> Any:
+            self._count(bool(error))
+            return callback(outputs, user_data, error)
+
+        try:
+            return start(run_options, count_and_call)
+        except Exception:
+            self._count(_FAILED)
+            raise
 
     def count_refused(self) -> None:
-        self._count(True)
+        self._count(_FAILED)

@@ -46,6 +46,8 @@ class Profiled:
     runs: HookedSession | MissedSession
     owner: "weakref.ref[Owner]"
     model: str
+    has_our_profiling: bool = False
+    """Whether opmeter, and not the user, turned ONNX Runtime's profiling on for all of it."""
 
 
 @dataclass
@@ -57,6 +59,7 @@ class _Loaded:
     file_name: str
     options_have_providers: bool
     single_runs: SingleRuns | None
+    has_our_profiling: bool
 
 
 class _Thread(threading.local):
@@ -109,7 +112,8 @@ def load(session: Any, options: Any, model: Any, load_model: Callable[[], None])
     if options.has_providers() and options not in _PROVIDED and options not in WITH_POLICY:
         options.add_provider_for_devices(devices(), {})
         _PROVIDED.add(options)
-    if single_runs or options.enable_profiling:
+    has_our_profiling = not single_runs and not options.enable_profiling
+    if not has_our_profiling:
         load_model()
     else:
         prefix, options.enable_profiling, options.profile_file_prefix = options.profile_file_prefix, True, _NOWHERE
@@ -117,8 +121,10 @@ def load(session: Any, options: Any, model: Any, load_model: Callable[[], None])
             load_model()
         finally:
             options.enable_profiling, options.profile_file_prefix = False, prefix
-    file_name = os.path.basename(model) if isinstance(model, str) else "session"
-    _LOADED[session] = _Loaded(choice.owner, choice.model, file_name, options.has_providers(), single_runs)
+    file_name = os.fsencode(os.path.basename(model)).decode(errors="replace") if isinstance(model, str) else ""
+    _LOADED[session] = _Loaded(
+        choice.owner, choice.model, file_name, options.has_providers(), single_runs, has_our_profiling
+    )
 
 
 def initialise(
@@ -136,13 +142,13 @@ def initialise(
         take(providers, provider_options)
         is_set_up = True
     finally:
-        made = request("ort_take_session", is_set_up=is_set_up, replaced_model=loaded.model)
+        made = request("ort_take_session", is_set_up=is_set_up, replaced_model=loaded.model, file_name=loaded.file_name)
     if made:
         decoder = Decoder.of([it.name for it in session.inputs_meta])
         hooked = HookedSession(made["address"], loaded.single_runs, decoder)
-        PROFILED[id(session)] = Profiled(hooked, weakref.ref(loaded.owner), made["model"])
+        PROFILED[id(session)] = Profiled(hooked, weakref.ref(loaded.owner), made["model"], loaded.has_our_profiling)
     else:
-        PROFILED[id(session)] = _missed(weakref.ref(loaded.owner), loaded.model or loaded.file_name)
+        PROFILED[id(session)] = _missed(weakref.ref(loaded.owner), loaded.model or loaded.file_name or "session")
         loaded.owner._control({"note": _MISSED})
     weakref.finalize(session, PROFILED.pop, id(session)).atexit = False
 

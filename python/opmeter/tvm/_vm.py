@@ -250,8 +250,9 @@ def profile(
 ) -> Report:
     """Profiles a function of a VM on `args`, or on the inputs given to `vm.set_input`.
 
-    It makes `warmup` (2) runs, and then `runs` (10) for each pass. `isolate=True` measures each kernel by
-    itself, with the options of `opmeter.profile_function`. `dump_tensors` names a new folder for one run's tensors.
+    It makes `warmup` (2) runs, then `runs` (10) for each pass, and as many with the hooks off. `isolate=True`
+    measures each kernel by itself, with the options of `opmeter.profile_function`. `dump_tensors` names
+    a new folder for one run's tensors.
     """
     if dump_tensors:
         others = config.get("collector_options") or {}

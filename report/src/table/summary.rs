@@ -22,11 +22,15 @@ pub fn greatest_first(report: &Report) -> Vec<&ModelPhase> {
 }
 
 /// A metric over all of a phase's runs that were not warm-up. Passes and sampling leave runs unmeasured, and those
-/// are taken to be like the others.
+/// are taken to be like the others. Where none was measured, their unprofiled time stands in.
 pub fn weight(phase: &ModelPhase, metric: usize) -> Option<f64> {
     let total = &phase.totals[metric];
     let runs = phase.runs.counted.saturating_add(phase.runs.unsampled).max(1);
-    Some(total.sum? as f64 * runs as f64 / total.runs.max(1) as f64)
+    let mean = match total.sum {
+        Some(sum) => sum as f64 / total.runs.max(1) as f64,
+        None => total.unprofiled?.mean(),
+    };
+    Some(mean * runs as f64)
 }
 
 /// A statistic of whole runs.
