@@ -8,11 +8,11 @@ pub enum Treatment {
     Measure,
     /// The collectors are read, so that they warm up too, but nothing is folded.
     WarmUp,
-    /// Sampling or a driven loop left it out. No collector is read, and the whole run is timed.
+    /// Sampling or a driven loop left it out. It is only timed as a whole, and accounted for as unsampled.
     Unsampled,
-    /// The program did not turn the executor's hook on for it. No collector is read, and the whole run is timed.
+    /// The program did not turn the executor's hook on for it. It is only timed as a whole, and accounted for as unseen.
     Unhooked,
-    /// The profiler is switched off, and nothing is read.
+    /// The profiler is switched off. It is not even timed, and is accounted for as unseen.
     Unseen,
 }
 
