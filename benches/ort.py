@@ -39,6 +39,18 @@ def profiled_side(model: str, sample: int, profilers: list[opmeter.ort.Profiler]
     return side(model, options)
 
 
+def in_a_loop(run: Side, times: list[int]) -> Side:
+    """A side that makes `RUNS_IN_A_TURN` runs, and adds the time of each to `times`."""
+
+    def loop() -> None:
+        for _ in range(RUNS_IN_A_TURN):
+            began = time.perf_counter_ns()
+            run()
+            times.append(time.perf_counter_ns() - began)
+
+    return loop
+
+
 def unprofiled_median(report: opmeter.Report) -> float:
     return float(report.totals["duration"]["unprofiled"]["median"])
 
@@ -72,15 +84,6 @@ def bench_sampling(model: str) -> None:
     profilers: list[opmeter.ort.Profiler] = []
     bare_times: list[int] = []
 
-    def in_a_loop(run: Side, times: list[int]) -> Side:
-        def loop() -> None:
-            for _ in range(RUNS_IN_A_TURN):
-                began = time.perf_counter_ns()
-                run()
-                times.append(time.perf_counter_ns() - began)
-
-        return loop
-
     sides = pairs(
         PAIRS,
         lambda: in_a_loop(profiled_side(model, SAMPLE, profilers), []),
@@ -91,6 +94,15 @@ def bench_sampling(model: str) -> None:
     show(f"Quantised MiniLM, sample = {SAMPLE} / no profiler", ratio, "", 1.02)
     reported = statistics.median(unprofiled_median(profiler.report()) for profiler in profilers)
     show_agreement("Its unprofiled latency, as reported / with no profiler", reported / statistics.median(bare_times))
+
+
+def bench_defaults(model: str) -> None:
+    """One session of each kind, since every session's pool has a thread on each CPU, and these spin."""
+    options = onnxruntime.SessionOptions()
+    profiler = opmeter.ort.attach(options)
+    sides = [in_a_loop(side(model, own), []) for own in (options, onnxruntime.SessionOptions())]
+    ratio, metrics = ratio_of_halves(interleave(20, sides)), [it["name"] for it in profiler.report().metrics]
+    show("Quantised MiniLM, default metrics and threads / no profiler", ratio, ", ".join(metrics), None)
 
 
 def bench_driven(model: str) -> None:
@@ -130,6 +142,7 @@ if __name__ == "__main__":
             bench_every_run(quantised, "Quantised MiniLM", 1.05)
             bench_sampling(quantised)
             bench_driven(quantised)
+            bench_defaults(quantised)
             bench_every_run(model, "MiniLM", None)
         case _:
             sys.exit("run this through scripts/bench")
