@@ -1,7 +1,6 @@
 """Small ONNX models, and what the tests of ONNX Runtime share."""
 
 import json
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -42,13 +41,6 @@ def vector(length=1):
 def own_node_events(path):
     """The nodes' events in a profile that ONNX Runtime wrote."""
     return [event for event in json.loads(Path(path).read_text()) if event["cat"] == "Node"]
-
-
-def calls_by_name(data):
-    found = Counter()
-    for it in data["rows"]:
-        found[it["name"]] += it["calls"]
-    return found
 
 
 def account(data):
