@@ -3,6 +3,7 @@
 
 use crate::boundary::{owned_text, required};
 use facade::{Config, DiffOptions, Error, ErrorKind, Format, FunctionOptions, Report, ReportExt, Result, View};
+use opmeter_cli::{Program, Python};
 use opmeter_core::executor::HOST_DEVICE;
 use opmeter_core::{Settings, Subject, split_metrics};
 use opmeter_job::{Control, Destinations, Job};
@@ -23,19 +24,28 @@ enum Request {
         file: Option<PathBuf>,
         outputs: Vec<PathBuf>,
     },
-    /// Arguments are bytes, as the system has them.
+    /// Arguments and paths are bytes, as the system has them.
     Main {
         arguments: Vec<Vec<u8>>,
-        itself: Vec<Vec<u8>>,
+        /// The interpreter, and then its flags.
+        interpreter: Vec<Vec<u8>>,
+        package: Vec<u8>,
+        takes_scripts: bool,
     },
-    Simulate {
-        settings: Settings,
-        command: Vec<Vec<u8>>,
+    /// In a recorded process: gives the settings.
+    RecordingSettings {},
+    RecordingClaimUnit {
+        description: String,
     },
-    IsSimulated {},
-    Check {
-        settings: Settings,
+    RecordingProblem {
+        text: String,
     },
+    RecordingRemoteReport {
+        report: String,
+        unit: String,
+    },
+    RecordingPrepareToEnd {},
+    RecordingGuardSignals {},
     Function {
         settings: Settings,
         options: Value,
@@ -54,8 +64,6 @@ enum Request {
     Deliver {
         report: String,
         outputs: Vec<PathBuf>,
-        view: ViewRequest,
-        number: usize,
     },
     Diff {
         old: String,
@@ -70,6 +78,7 @@ enum Request {
         table: Option<[bool; 3]>,
     },
     TvmLayout {},
+    TvmNoCalls {},
     OrtLayout {},
     OrtCalibrationModel {
         nodes: usize,
@@ -77,6 +86,7 @@ enum Request {
     OrtOffer {
         settings: Settings,
     },
+    OrtOfferRecorded {},
     OrtControl {
         number: u64,
         control: Control,
@@ -89,6 +99,7 @@ enum Request {
         is_set_up: bool,
         replaced_model: Option<String>,
         file_name: String,
+        unit: Option<String>,
     },
     OrtWithdraw {
         number: u64,
@@ -161,6 +172,12 @@ pub unsafe extern "C" fn opmeter_python(
     })
 }
 
+/// For `Py_AtExit`, which takes a C function.
+#[unsafe(no_mangle)]
+pub extern "C" fn opmeter_python_prepare_to_end() {
+    opmeter_recording::prepare_to_end();
+}
+
 fn bad_argument(why: &serde_json::Error) -> Error {
     let why = why.to_string();
     Error::new(
@@ -181,12 +198,20 @@ fn answer(request: Request, callback: Option<Callback>) -> Result<Value> {
     Ok(match request {
         Request::Version {} => env!("CARGO_PKG_VERSION").into(),
         Request::Resolve { settings, file, outputs } => resolve(settings, file, outputs)?,
-        Request::Main { arguments, itself } => opmeter_cli::main(words(arguments), &words(itself)).into(),
-        Request::Simulate { settings, command } => opmeter_cli::simulate(&settings, &words(command))
-            .map_err(|why| Error::new(ErrorKind::Config, format!("{why:#}")))?
-            .into(),
-        Request::IsSimulated {} => opmeter_cli::is_simulated().into(),
-        Request::Check { settings } => facade::Profiler::new(Config::resolved(settings)).map(|_| Value::Null)?,
+        Request::Main { arguments, interpreter, package, takes_scripts } => {
+            let python = Python { interpreter: words(interpreter), package: OsString::from_vec(package).into() };
+            opmeter_cli::main(words(arguments), &Program::Package { python, takes_scripts }).into()
+        }
+        Request::RecordingSettings {} => {
+            serde_json::to_value(&opmeter_recording::instructions()?.settings).map_err(|why| bad_argument(&why))?
+        }
+        Request::RecordingClaimUnit { description } => opmeter_recording::claim_unit(&description)?.into(),
+        Request::RecordingProblem { text } => opmeter_recording::add_problem(&text).into(),
+        Request::RecordingRemoteReport { report, unit } => {
+            opmeter_recording::add_remote_report(Report::from_json(&report)?, &unit)?.into()
+        }
+        Request::RecordingPrepareToEnd {} => opmeter_recording::prepare_to_end().into(),
+        Request::RecordingGuardSignals {} => opmeter_recording::guard_fatal_signals().into(),
         Request::Function { settings, options } => {
             let mut function = PythonFunction { callback: required(callback, "callback")?, has_raised: false };
             let options = FunctionOptions::from_json(options)?;
@@ -199,10 +224,9 @@ fn answer(request: Request, callback: Option<Callback>) -> Result<Value> {
         Request::Render { report, format, view } => {
             Report::from_json(&report)?.render(format.parse()?, &view.build()?)?.into()
         }
-        Request::Deliver { report, outputs, view, number } => {
+        Request::Deliver { report, outputs } => {
             let job = Job::to_deliver(Destinations { files: outputs, format: None })?;
-            let delivery = job.deliver(&Report::from_json(&report)?, &view.build()?, number);
-            json!({"saved": delivery.saved, "errors": Vec::from_iter(delivery.errors.iter().map(Error::to_string))})
+            job.deliver(&Report::from_json(&report)?, &View::new(), 1).into_result()?.into()
         }
         Request::Diff { old, new, metrics, by, phase, threshold } => {
             let mut options = DiffOptions::new().metrics(metrics).threshold(threshold);
@@ -221,9 +245,11 @@ fn answer(request: Request, callback: Option<Callback>) -> Result<Value> {
             table.map_or_else(|| report.csv(), |[sort, aggregate, sums]| report.table(sort, aggregate, sums)).into()
         }
         Request::TvmLayout {} => json!(opmeter_tvm::LAYOUT),
+        Request::TvmNoCalls {} => opmeter_tvm::NO_CALLS.into(),
         Request::OrtLayout {} => json!(opmeter_ort::LAYOUT),
         Request::OrtCalibrationModel { nodes } => opmeter_ort::calibration_model(nodes).into(),
         Request::OrtOffer { settings } => Attached::offer(Config::resolved(settings))?.into(),
+        Request::OrtOfferRecorded {} => Attached::offer_recorded()?.into(),
         Request::OrtControl { number, control } => {
             control.apply(&required(Attached::offered(number), "profiler")?.profiler)?
         }
@@ -231,10 +257,10 @@ fn answer(request: Request, callback: Option<Callback>) -> Result<Value> {
             SessionHandle::expect(required(Attached::offered(number), "profiler")?);
             Value::Null
         }
-        Request::OrtTakeSession { is_set_up, replaced_model, file_name } => {
+        Request::OrtTakeSession { is_set_up, replaced_model, file_name, unit } => {
             match SessionHandle::take().filter(|_| is_set_up) {
                 Some(session) => {
-                    let model = session.name(replaced_model, &file_name).to_string();
+                    let model = session.name(replaced_model, &file_name, unit.as_deref()).to_string();
                     json!({"model": model, "address": Box::into_raw(Box::new(session)).expose_provenance()})
                 }
                 None => Value::Null,

@@ -16,8 +16,9 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Profile an ONNX model, operator by operator
-    #[cfg(feature = "run")]
     Run(Box<crate::run::Run>),
+    /// Profile an unchanged program, with all of its processes
+    Record(Box<crate::record::Record>),
     /// List metrics, and whether this machine can count each
     List(List),
     /// Say what stops hardware counters here, and the remedy

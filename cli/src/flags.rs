@@ -32,6 +32,37 @@ impl Collectors {
 }
 
 #[derive(Args)]
+pub struct Measure {
+    /// The metrics to measure; `opmeter list` shows them [default: $OPMETER_METRICS, or what works here]
+    #[arg(short = 'e', long, value_name = "METRIC,...")]
+    metrics: Vec<String>,
+    #[command(flatten)]
+    collectors: Collectors,
+    /// Fail when a metric cannot be counted
+    #[arg(long)]
+    strict: bool,
+    /// Run under Valgrind, for instructions and cache misses with no PMU
+    #[arg(long)]
+    pub simulate: bool,
+    /// Keep single calls, so that a saved report can become a trace; --keep-calls=N sets the most [default: 1000000]
+    #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "1000000")]
+    keep_calls: Option<usize>,
+}
+
+impl Measure {
+    pub fn config(&self) -> Config {
+        let mut config = self.collectors.config();
+        if !self.metrics.is_empty() {
+            config = config.metrics(&self.metrics);
+        }
+        let settings = config.settings();
+        settings.keep_calls = self.keep_calls;
+        settings.strict = self.strict.then_some(true);
+        config
+    }
+}
+
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Output")]
 pub struct Output {
     /// What to print: table, json, csv, html, trace, tvm-json, tvm-csv or tvm-table [default: table]

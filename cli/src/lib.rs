@@ -6,45 +6,68 @@ mod flags;
 mod list;
 mod output;
 mod plugin;
+mod program;
+mod record;
 mod reports;
-#[cfg(feature = "run")]
 mod run;
+mod signals;
 mod simulate;
 
-pub use opmeter_sim::is_simulated;
-pub use simulate::simulate;
+pub use program::{Program, Python};
 
+use anyhow::Result;
 use args::{Arguments, Command, PluginCommand};
 use clap::Parser;
+use record::Script;
 use std::ffi::OsString;
+use std::path::Path;
 
-/// Runs a command line, and returns its exit status. `itself` is the command that starts this program again.
-pub fn main(arguments: Vec<OsString>, itself: &[OsString]) -> u8 {
-    let command = match Arguments::try_parse_from([OsString::from("opmeter")].iter().chain(&arguments)) {
-        Ok(parsed) => parsed.command,
-        Err(usage) => {
-            // A closed pipe is the only way for this to fail.
-            let _ = usage.print();
-            return usage.exit_code() as u8;
-        }
-    };
+/// Runs a command line, and returns its exit status.
+pub fn main(arguments: Vec<OsString>, program: &Program) -> u8 {
     opmeter_sdk::export::silence_panics();
-    let work = || match command {
-        #[cfg(feature = "run")]
-        Command::Run(run) => run::run(*run, &[itself, &arguments].concat()),
+    let work = || match program {
+        Program::Package { python, takes_scripts: true } if !starts_with_command(&arguments) => {
+            record::script(Script::try_parse_from(record::with_separator(&arguments))?, python)
+        }
+        _ => dispatch(&arguments, program),
+    };
+    let why = match opmeter_sdk::host::catch_panic(work) {
+        Ok(Ok(status)) => return status,
+        Ok(Err(error)) => match error.downcast::<clap::Error>() {
+            Ok(usage) => {
+                // A closed pipe is the only way for this to fail.
+                let _ = usage.print();
+                return usage.exit_code() as u8;
+            }
+            Err(error) => format!("{error:#}"),
+        },
+        Err(panic) => format!("an internal check failed, in opmeter or the executor: {panic}"),
+    };
+    output::tell("error", &why);
+    1
+}
+
+/// `run` and `record` were no commands of the first release's `python -m opmeter`, so a script of that name wins.
+fn starts_with_command(arguments: &[OsString]) -> bool {
+    match arguments.first().and_then(|word| word.to_str()) {
+        Some(word @ ("run" | "record")) => !Path::new(word).is_file(),
+        Some("list" | "doctor" | "report" | "diff" | "plugin") => true,
+        _ => false,
+    }
+}
+
+fn dispatch(arguments: &[OsString], program: &Program) -> Result<u8> {
+    match Arguments::try_parse_from([OsString::from("opmeter")].iter().chain(arguments))?.command {
+        Command::Run(run) => run::run(*run, program, arguments),
+        Command::Record(record) => record::record(*record, program),
         Command::List(list) => list::list(list),
         Command::Doctor => doctor::doctor(),
         Command::Report(report) => reports::report(report),
         Command::Diff(diff) => reports::diff(diff),
         Command::Plugin(PluginCommand::New { dir, lang }) => plugin::new(&dir, lang),
-        Command::Plugin(PluginCommand::Check { lib, timeout, only: None }) => plugin::check(&lib, timeout, itself),
+        Command::Plugin(PluginCommand::Check { lib, timeout, only: None }) => {
+            plugin::check(&lib, timeout, &program.itself())
+        }
         Command::Plugin(PluginCommand::Check { lib, only: Some(check), .. }) => plugin::check_one(&lib, &check),
-    };
-    let why = match opmeter_sdk::host::catch_panic(work) {
-        Ok(Ok(status)) => return status,
-        Ok(Err(error)) => format!("{error:#}"),
-        Err(panic) => format!("an internal check failed, in opmeter or the executor: {panic}"),
-    };
-    output::tell("error", &why);
-    1
+    }
 }

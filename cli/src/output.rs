@@ -7,13 +7,43 @@ use opmeter_job::Job;
 use opmeter_report::printable;
 use std::io::{ErrorKind, Write};
 
-/// Prints a result. A closed pipe means that the reader has what it wants.
-pub fn print(text: &str) -> Result<()> {
-    let mut stdout = std::io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(why) if why.kind() == ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to standard output"),
+/// Where a result is printed.
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Stdout,
+    /// For `record`, whose stdout is the program's.
+    Stderr,
+}
+
+impl Stream {
+    /// A closed pipe means that the reader has what it wants.
+    pub fn print(self, text: &str) -> Result<()> {
+        let (mut stream, name): (Box<dyn Write>, _) = match self {
+            Self::Stdout => (Box::new(std::io::stdout().lock()), "output"),
+            Self::Stderr => (Box::new(std::io::stderr().lock()), "error"),
+        };
+        match stream.write_all(text.as_bytes()).and_then(|()| stream.flush()) {
+            Err(why) if why.kind() == ErrorKind::BrokenPipe => Ok(()),
+            result => result.with_context(|| format!("cannot write to standard {name}")),
+        }
     }
+
+    /// The view that the flags ask for, fitted to this stream's terminal.
+    pub fn view(self, output: &Output) -> View {
+        let size = match self {
+            Self::Stdout => terminal_size::terminal_size_of(std::io::stdout()),
+            Self::Stderr => terminal_size::terminal_size_of(std::io::stderr()),
+        };
+        let stated = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+        match stated.or(size.map(|(width, _)| width.0.into())) {
+            Some(columns) => output.view().width(columns),
+            None => output.view(),
+        }
+    }
+}
+
+pub fn print(text: &str) -> Result<()> {
+    Stream::Stdout.print(text)
 }
 
 pub fn tell(kind: &str, text: &str) {
@@ -21,9 +51,9 @@ pub fn tell(kind: &str, text: &str) {
     let _ = writeln!(std::io::stderr(), "{kind}: {}", printable(text));
 }
 
-fn terminal_width() -> Option<usize> {
-    let stated = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
-    stated.or(terminal_size::terminal_size_of(std::io::stdout()).map(|(width, _)| width.0.into()))
+/// What goes to a file is not poured onto the terminal as well.
+pub fn format_to_print(job: &Job, output: &Output) -> Format {
+    output.format.filter(|&format| !job.saves(format)).unwrap_or(Format::Table)
 }
 
 /// Saves a report to each of the job's files that can be written, prints it and its notes, and then gives the first error.
@@ -35,15 +65,7 @@ pub fn deliver(
 ) -> Result<()> {
     let every_row = output.view().all_rows(true);
     let saved = job.deliver_with(|format| render(format, &every_row), 1).into_result();
-
-    // What goes to a file is not poured onto the terminal as well.
-    let format = output.format.filter(|&format| !job.saves(format)).unwrap_or(Format::Table);
-    let mut view = output.view().hide_notes();
-    if let Some(columns) = terminal_width() {
-        view = view.width(columns);
-    }
-    let text = render(format, &view)?;
-    let printed = print(&text);
+    let printed = print(&render(format_to_print(job, output), &Stream::Stdout.view(output).hide_notes())?);
     for note in &report.notes {
         tell("note", note);
     }

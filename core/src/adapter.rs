@@ -8,13 +8,16 @@ use crate::note::Note;
 use crate::phase::PhaseName;
 use crate::profiler::Profiler;
 use crate::recorder::{Recorder, RunToken};
+use crate::report::{Report, Runs};
 use crate::schedule::{Employer, Goal, Outcome, PlannedRun, Treatment, Turn, Unprofiled};
 use crate::session::{Overhead, Session};
 use crate::site::{Shapes, Site, SiteData, SiteId, SiteInfo};
+use crate::snapshot::{self, Detail};
 use crate::stats::CallTensors;
 use indexmap::IndexMap;
-use std::sync::Arc;
+use opmeter_sdk::Need;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 
 /// Not a public interface.
 #[doc(hidden)]
@@ -120,6 +123,11 @@ impl Profiler {
         }
     }
 
+    /// Whether a metric of any pass has this need, whatever this thread is doing.
+    pub fn may_need(&self, need: Need) -> bool {
+        self.session.plan.needs() & need as u32 != 0
+    }
+
     /// As `start_unnamed`, for a thread that may be a worker and knows something of the run that it works for.
     pub fn start_unnamed_for(&self, employer: Employer<'_>) {
         if self.is_enabled() {
@@ -178,6 +186,38 @@ impl Profiler {
             Note::CollectorRetired { collector, cause } if collector == name => Some(cause.clone()),
             _ => None,
         })
+    }
+
+    /// As `report`, with a choice of detail. The profiler must be this process's own.
+    pub fn report_in(&self, detail: Detail) -> Report {
+        snapshot::report(&self.session, detail)
+    }
+
+    /// How many runs have ended, whatever became of them. The profiler must be this process's own.
+    pub fn ended_runs(&self) -> u64 {
+        let mut runs = Runs::default();
+        for phase in lock(&self.session.schedule).phases() {
+            runs += phase.rotation.runs;
+        }
+        runs.counted + runs.warmup + runs.unsampled + runs.failed + runs.unseen
+    }
+
+    /// Takes over what the executor had told the profiler of this process's parent. It waits for no lock there,
+    /// since the thread that held one is gone.
+    pub fn continue_from(&self, parent: &Self) {
+        fn copy<T: Clone>(from: &Mutex<T>, to: &Mutex<T>) {
+            if let Ok(value) = from.try_lock() {
+                lock(to).clone_from(&value);
+            }
+        }
+        copy(&parent.session.configuration, &self.session.configuration);
+        copy(&parent.session.overhead_with_executor, &self.session.overhead_with_executor);
+        copy(&parent.session.notes, &self.session.notes);
+    }
+
+    /// Whether it interned this site. Another profiler's works too, but slowly.
+    pub fn owns(&self, site: &Site) -> bool {
+        site.0.owner == self.session_id
     }
 
     /// Whether this process is a fork of the one that made the profiler.

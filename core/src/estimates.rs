@@ -28,6 +28,11 @@ pub fn mark_estimates(report: &mut Report) {
         Note::Sampled.add_to(report);
     }
     note_slowdown(report);
+    // The phase that this note was about may have been left out, or merged with one that has runs.
+    if report.phases.iter().all(|phase| phase.runs.counted > 0) {
+        let text = Note::NoRunCounted.to_string();
+        report.notes.retain(|note| *note != text);
+    }
     if !uneven.is_empty() {
         Note::PassesSawDifferentWork { metrics: uneven }.add_to(report);
     }

@@ -10,7 +10,8 @@ use crate::report::Report;
 use crate::schedule::{Employer, Goal, Outcome, Unprofiled};
 use crate::session::Session;
 use crate::site::{Shapes, Site, SiteInfo};
-use crate::{snapshot, threads};
+use crate::snapshot::{self, Detail};
+use crate::threads;
 use opmeter_sdk::{Need, Tensor};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -230,7 +231,7 @@ impl Profiler {
         if self.is_forked() {
             return Report { notes: vec![Note::Forked.to_string()], ..Report::default() };
         }
-        snapshot::report(&self.session)
+        snapshot::report(&self.session, Detail { has_kept_calls: true, is_mergeable: false })
     }
 
     /// Forgets the runs that have ended. Sites stay valid, and warm-up is not made again.

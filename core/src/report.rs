@@ -1,6 +1,6 @@
 //! The data of a report. `docs/reports.md` describes each field as it is in JSON.
 
-use crate::quantiles::median;
+use crate::quantiles::{Distribution, median};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
@@ -60,6 +60,20 @@ impl Report {
     /// The metric with this name, in any letter case.
     pub fn metric(&self, name: &str) -> Option<&Metric> {
         self.metrics.iter().find(|metric| metric.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Leaves out what only merging needs.
+    #[doc(hidden)]
+    pub fn drop_distributions(&mut self) {
+        let phases = self.phases.iter_mut().map(|phase| (&mut phase.rows, &mut phase.totals));
+        for (rows, totals) in phases.chain([(&mut self.rows, &mut self.totals)]) {
+            for value in rows.iter_mut().flat_map(|row| row.values.values_mut()) {
+                value.distribution = Distribution::default();
+            }
+            for total in totals.values_mut() {
+                (total.distribution, total.unprofiled_distribution) = Default::default();
+            }
+        }
     }
 
     /// The first row with this name.
@@ -374,6 +388,11 @@ pub struct Value {
     /// For a function or an isolated operator: one call's value in each repeat.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub repeats: Vec<f64>,
+    /// Of single calls, in a report that is yet to be merged with those of other processes.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[cfg_attr(feature = "schema", schemars(skip))]
+    pub distribution: Distribution,
 }
 
 impl Value {
@@ -449,6 +468,16 @@ pub struct Total {
     /// For `duration`: the runs that were timed with the hooks off. They are in no other field.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unprofiled: Option<Latency>,
+    /// Of whole runs, in a report that is yet to be merged with those of other processes.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[cfg_attr(feature = "schema", schemars(skip))]
+    pub distribution: Distribution,
+    /// Of the unprofiled runs, in a report that is yet to be merged with those of other processes.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[cfg_attr(feature = "schema", schemars(skip))]
+    pub unprofiled_distribution: Distribution,
 }
 
 /// How long some whole runs took, in nanoseconds.

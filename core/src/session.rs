@@ -66,6 +66,7 @@ impl Session {
             passes: plan.passes.len(),
             warmup: settings.warmup.unwrap_or(0),
             sample: settings.sample.unwrap_or(1),
+            most_runs: settings.most_runs.unwrap_or(u64::MAX),
         };
         let stats = AllStats { of_live_threads: Vec::new(), of_exited_threads: ThreadStats::new(plan.columns.len()) };
         let mut configuration = IndexMap::new();

@@ -1,6 +1,6 @@
 //! The middle stage of a job, for front ends that are not in Rust: what they can tell a profiler, under any executor.
 
-use opmeter_core::{Outcome, Overhead, Profiler, Result, current_phase, fail, set_phase};
+use opmeter_core::{Detail, Outcome, Overhead, Profiler, Result, current_phase, fail, set_phase};
 use opmeter_report::{Format, ReportExt, View};
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,6 +12,8 @@ use std::collections::BTreeMap;
 pub enum Control {
     /// Gives the runs that have ended, as the text of a report's JSON.
     Report,
+    /// The same, with the distributions that let medians survive a merge.
+    MergeableReport,
     /// Forgets the runs that have ended.
     Reset,
     /// Asks for the config's warm-up and runs, of the model that this thread runs next.
@@ -50,6 +52,10 @@ impl Control {
     pub fn apply(self, profiler: &Profiler) -> Result<Value> {
         match self {
             Self::Report => return profiler.report().render(Format::Json, &View::new()).map(Value::from),
+            Self::MergeableReport => {
+                let report = profiler.report_in(Detail { has_kept_calls: true, is_mergeable: true });
+                return report.render(Format::Json, &View::new()).map(Value::from);
+            }
             Self::RunsLeft => return Ok(profiler.runs_left().into()),
             Self::Reset => profiler.reset(),
             Self::Drive => profiler.drive(),

@@ -1,17 +1,22 @@
-"""The one way into libopmeter.so."""
+"""The one way into libopmeter.so. It needs nothing but the standard library, so any Python can load this package."""
 
+import ctypes
 import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import opmeter._native as _native
-
-ffi: Any = _native.ffi
-LIBRARY: Path = next(Path(_native.__file__).parent.glob("*.so"))
+LIBRARY: Path = next(Path(__file__).with_name("_native").glob("*.so"))
 
 StrPath = str | os.PathLike[str]
+# Takes whether to set up and a number of calls, and returns nonzero when it has raised.
+Callback = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int32, ctypes.c_uint64)
+
+_library = ctypes.CDLL(str(LIBRARY))
+_library.opmeter_python.restype = ctypes.c_void_p
+_library.opmeter_last_error.restype = ctypes.c_char_p
+_library.opmeter_text_free.argtypes = [ctypes.c_void_p]
 
 
 class Error(Exception):
@@ -37,14 +42,14 @@ def words(arguments: Sequence[str]) -> list[list[int]]:
 
 def set_native_phase(name: str) -> None:
     """Sets the phase of the runs that the calling thread begins. It is called often, so it bypasses the JSON."""
-    _native.lib.opmeter_set_phase(name.encode())
+    _library.opmeter_set_phase(name.encode())
 
 
 def request(kind: str, callback: Any = None, /, **fields: object) -> Any:
-    answer = _native.lib.opmeter_python(encode({kind: fields}).encode(), callback or ffi.NULL)
-    if answer == ffi.NULL:
-        raise Error(ffi.string(_native.lib.opmeter_last_error()).decode())
+    answer = _library.opmeter_python(encode({kind: fields}).encode(), callback)
+    if not answer:
+        raise Error(_library.opmeter_last_error().decode())
     try:
-        return json.loads(ffi.string(answer))
+        return json.loads(ctypes.string_at(answer))
     finally:
-        _native.lib.opmeter_text_free(answer)
+        _library.opmeter_text_free(answer)

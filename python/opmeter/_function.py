@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any, Unpack
 
-from opmeter._bridge import ffi, request
+from opmeter._bridge import Callback, request
 from opmeter._config import Repeats, resolve_repeats
 from opmeter._report import Report, delivered
 
@@ -23,15 +23,17 @@ def profile_function(
     raised: list[BaseException] = []
 
     def step(is_setup: int, number: int) -> int:
-        if not is_setup:
-            for _ in itertools.repeat(None, number):
-                fn(*args)
-        elif setup:
-            setup()
-        return 0
+        try:
+            if not is_setup:
+                for _ in itertools.repeat(None, number):
+                    fn(*args)
+            elif setup:
+                setup()
+        except BaseException as why:
+            raised.append(why)
+        return len(raised)
 
-    callback = ffi.callback("int32_t(int32_t, uint64_t)", step, error=1, onerror=lambda _, why, __: raised.append(why))
-    text = request("function", callback, settings=job.settings, options=options)
+    text = request("function", Callback(step), settings=job.settings, options=options)
     if raised:
         raise raised.pop()
     return delivered(Report(text), job)

@@ -11,11 +11,11 @@ from opmeter._config import Job, Settings
 from opmeter._report import Report, delivered
 
 
-class Script:
-    """What `python -m opmeter` tells the executors' modules, which its script may import at any time."""
+class Recording:
+    """What `opmeter record` tells the executors' modules, which its program may import at any time."""
 
-    profile_ort_session: Callable[[Any], Any] | None = None
-    """Makes the profiler of a session whose `SessionOptions` have none attached."""
+    ort_profiler_for: Callable[[Any], Any] | None = None
+    """Gives the profiler of a session whose `SessionOptions` have none attached."""
 
 
 class Base(ABC):

@@ -201,23 +201,8 @@ def _figure(value: dict[str, Any], metric: dict[str, Any]) -> float:
     return float(steps * metric.get("scale", 1))
 
 
-@dataclass
-class Delivery:
-    """What became of each file of a job."""
-
-    saved: list[str]
-    errors: list[str]
-
-
-def deliver(report: Report, job: Job, view: View | None = None, number: int = 1) -> Delivery:
-    """Saves a report to each of the job's files that can be written. `number` counts the job's reports from 1."""
-    if not job.outputs:
-        return Delivery([], [])
-    return Delivery(**request("deliver", report=report._json, outputs=job.outputs, view=view or {}, number=number))
-
-
 def delivered(report: Report, job: Job) -> Report:
-    """Saves a job's one report, and returns it."""
-    if errors := deliver(report, job).errors:
-        raise Error(errors[0])
+    """Saves a report to each of the job's files that can be written, and returns it."""
+    if job.outputs:
+        request("deliver", report=report._json, outputs=job.outputs)
     return report

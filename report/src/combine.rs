@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use opmeter_core::report::{
     Aggregation, Latency, Metric, ModelPhase, Number, Report, Row, RowKey, Status, Tensors, Total, Value,
 };
-use opmeter_core::{Error, ErrorKind, Result, ShapeRange, median};
+use opmeter_core::{Distribution, Error, ErrorKind, Result, ShapeRange, median};
 
 fn sum(parts: impl IntoIterator<Item = Option<i64>>) -> Result<Option<i64>> {
     let exact = parts.into_iter().map(|part| part.map(i128::from)).sum::<Option<i128>>();
@@ -15,8 +15,12 @@ pub fn count(parts: impl Iterator<Item = u64>) -> u64 {
     parts.fold(0, u64::saturating_add)
 }
 
+fn median_and_p99(distribution: &Distribution) -> [Option<Number>; 2] {
+    [0.5, 0.99].map(|part| distribution.quantile(part).map(Number::Int))
+}
+
 /// The sum of some values, in every field that does not depend on how their runs relate.
-/// Quantiles cannot be added, so they are left out.
+/// Quantiles cannot be added, so they are left out unless each part has its distribution.
 fn add(all: &[&Value]) -> Result<Value> {
     let parts: Vec<_> = all.iter().filter(|value| value.status != Status::Missing).collect();
     let mut value = Value::missing();
@@ -37,6 +41,8 @@ fn add(all: &[&Value]) -> Result<Value> {
     value.overhead = sum(parts.iter().map(|part| part.overhead))?;
     value.min = parts.iter().filter_map(|part| part.min).min_by(order);
     value.max = parts.iter().filter_map(|part| part.max).max_by(order);
+    value.distribution = Distribution::of_all(parts.iter().map(|part| &part.distribution));
+    [value.median, value.p99] = median_and_p99(&value.distribution);
     let weighted = |of: fn(&Value) -> Option<f64>| {
         let total = parts.iter().map(|part| Some(of(part)? * part.calls as f64)).sum::<Option<f64>>();
         total.map(|total| total / value.calls as f64).filter(|mean| mean.is_finite())
@@ -181,7 +187,7 @@ pub fn join(parts: &[Part<'_>], metrics: &[Metric]) -> Result<Joined> {
     for metric in metrics {
         let values: Vec<_> = rows.values().map(|row| &row.values[&metric.name]).collect();
         let mut total = join_total(parts, &values, metric)?;
-        total.unprofiled = join_unprofiled(parts, metric)?;
+        (total.unprofiled, total.unprofiled_distribution) = join_unprofiled(parts, metric)?;
         totals.insert(metric.name.clone(), total);
     }
     Ok(Joined { rows, totals })
@@ -261,6 +267,8 @@ fn join_total(parts: &[Part<'_>], values: &[&Value], metric: &Metric) -> Result<
         total.overhead = sum(totals.iter().map(|part| part.overhead))?;
         let spread =
             |part: &&Total| Spread { runs: part.runs, sum: part.sum.unwrap_or(0) as f64, stddev: part.run_stddev };
+        total.distribution = Distribution::of_all(totals.iter().map(|part| &part.distribution));
+        [total.median, total.p99] = median_and_p99(&total.distribution);
         total.run_stddev = pooled(&totals.iter().map(spread).collect::<Vec<_>>());
     } else if metric.aggregation != Aggregation::None {
         total.value = add(values)?.figure(metric).map(|figure| figure / metric.step());
@@ -273,14 +281,17 @@ fn join_total(parts: &[Part<'_>], values: &[&Value], metric: &Metric) -> Result<
     Ok(total)
 }
 
-/// Quantiles cannot be added, so they hold only as long as one part alone has such runs.
-fn join_unprofiled(parts: &[Part<'_>], metric: &Metric) -> Result<Option<Latency>> {
-    let latencies: Vec<_> = parts.iter().filter_map(|part| part.totals.get(&metric.name)?.unprofiled).collect();
+/// Without distributions, quantiles hold only as long as one part alone has such runs.
+fn join_unprofiled(parts: &[Part<'_>], metric: &Metric) -> Result<(Option<Latency>, Distribution)> {
+    let totals = || parts.iter().filter_map(|part| part.totals.get(&metric.name)).filter(|it| it.unprofiled.is_some());
+    let distribution = Distribution::of_all(totals().map(|total| &total.unprofiled_distribution));
+    let latencies: Vec<_> = totals().filter_map(|total| total.unprofiled).collect();
     if latencies.len() <= 1 {
-        return Ok(latencies.first().copied());
+        return Ok((latencies.first().copied(), distribution));
     }
     let mut joined = Latency::default();
     joined.runs = count(latencies.iter().map(|latency| latency.runs));
     joined.sum = sum(latencies.iter().map(|latency| Some(latency.sum)))?.unwrap_or(0);
-    Ok(Some(joined))
+    [joined.median, joined.p99] = median_and_p99(&distribution);
+    Ok((Some(joined), distribution))
 }

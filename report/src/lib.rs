@@ -24,8 +24,10 @@ pub use diff::{Change, Diff, DiffOptions, Verdict};
 pub use files::{check_writable, numbered, write_whole};
 pub use format::Format;
 pub use json::Document;
-pub use merge::{NamedReport, merge};
-pub use text::printable;
+pub use merge::{NamedReport, merge, merge_parts};
+pub use phases::{keep_phases, label};
+pub use table::SWEEP;
+pub use text::{left_out, printable};
 pub use view::{GroupBy, View};
 
 use opmeter_core::{Report, Result};

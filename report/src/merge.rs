@@ -22,18 +22,36 @@ pub fn merge(named: &[NamedReport<'_>]) -> Result<Report> {
         check_fit(first, other)?;
     }
     let reports: Vec<_> = named.iter().map(|named| named.report).collect();
+    let mut merged = add_up(&reports)?;
+    note_namesakes(&reports, &mut merged);
+    Ok(merged)
+}
+
+/// Merges the parts of one job, such as its processes. They may be of different models and executors.
+pub fn merge_parts(parts: &[Report]) -> Result<Report> {
+    let mut merged = add_up(&Vec::from_iter(parts))?;
+    merged.configuration.shift_remove("merged");
+    merged.drop_distributions();
+    Ok(merged)
+}
+
+fn add_up(reports: &[&Report]) -> Result<Report> {
     if let [only] = reports[..] {
         return Ok(only.clone());
     }
     let mut merged = Report::default();
-    for metric in &first.report.metrics {
-        let counted =
-            reports.iter().filter_map(|report| report.metric(&metric.name)).find(|twin| twin.reason.is_none());
-        merged.metrics.push(counted.unwrap_or(metric).clone());
+    for metric in reports.iter().flat_map(|report| &report.metrics) {
+        match merged.metrics.iter_mut().find(|known| known.name == metric.name) {
+            Some(known) if known.reason.is_some() && metric.reason.is_none() => *known = metric.clone(),
+            // Only a part that has had runs is calibrated.
+            Some(known) if known.overhead.is_none() && metric.overhead.is_some() => *known = metric.clone(),
+            Some(_) => (),
+            None => merged.metrics.push(metric.clone()),
+        }
     }
 
     let joined = join(&reports.iter().map(|&report| Part::from(report)).collect::<Vec<_>>(), &merged.metrics)?;
-    let phase_places = merge_phases(&reports, &mut merged)?;
+    let phase_places = merge_phases(reports, &mut merged)?;
     for (report, phase_places) in reports.iter().zip(&phase_places) {
         add_kept(report, &joined.rows, phase_places, &mut merged);
     }
@@ -42,8 +60,7 @@ pub fn merge(named: &[NamedReport<'_>]) -> Result<Report> {
     merged.dropped_calls = count(reports.iter().map(|report| report.dropped_calls));
     let notes: IndexSet<_> = reports.iter().flat_map(|report| report.notes.clone()).collect();
     merged.notes = notes.into_iter().collect();
-    note_namesakes(&reports, &mut merged);
-    merged.configuration = merge_configuration(&reports);
+    merged.configuration = merge_configuration(reports);
     mark_estimates(&mut merged);
     derive(&mut merged);
     Ok(merged)

@@ -92,11 +92,19 @@ fn called(phases: &[ModelPhase], name: &str) -> Result<Vec<bool>> {
 /// Leaves only the runs of the phases with this name. Estimates and derived metrics are left to the caller.
 pub fn keep_only(report: &mut Report, name: &str) -> Result<()> {
     let is_kept = called(&phases_or_whole(report), name)?;
+    if is_kept.contains(&false) {
+        report.configuration.insert_sorted("phase".into(), name.into());
+    }
+    keep_phases(report, &is_kept)
+}
+
+/// Leaves only the runs of the phases at some places. Estimates and derived metrics are left to the caller.
+pub fn keep_phases(report: &mut Report, is_kept: &[bool]) -> Result<()> {
     if !is_kept.contains(&false) {
         return Ok(());
     }
     let mut new_places = Vec::new();
-    for (phase, &is_kept) in std::mem::take(&mut report.phases).into_iter().zip(&is_kept) {
+    for (phase, &is_kept) in std::mem::take(&mut report.phases).into_iter().zip(is_kept) {
         new_places.push(report.phases.len());
         if is_kept {
             report.phases.push(phase);
@@ -120,6 +128,5 @@ pub fn keep_only(report: &mut Report, name: &str) -> Result<()> {
     let passes = report.configuration.get("passes").and_then(serde_json::Value::as_u64).unwrap_or(1).max(1);
     report.runs = Some(runs);
     report.configuration.insert("runs".into(), runs.counted.div_ceil(passes).into());
-    report.configuration.insert_sorted("phase".into(), name.into());
     Ok(())
 }

@@ -8,6 +8,9 @@ use std::ffi::{c_char, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::{Arc, Mutex, PoisonError};
 
+/// The name of the thread that saves a recorded process's reports. Its work is not the program's.
+pub const SAVER_THREAD: &str = "opmeter-saver";
+
 /// The shortest descriptor ends after the required functions.
 const DESCRIPTOR_MINIMUM: usize = std::mem::offset_of!(OpmeterDescriptor, destroy);
 

@@ -12,12 +12,14 @@ pub fn own_thread() -> i32 {
     unsafe { libc::syscall(libc::SYS_gettid) as i32 }
 }
 
-/// The process's threads, with the caller first.
+/// The process's threads, with the caller first, and without opmeter's own.
 pub fn threads() -> io::Result<Vec<i32>> {
     let mut all: Vec<i32> = std::fs::read_dir("/proc/self/task")?
         .flatten()
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
         .collect();
+    let name_of = |thread: i32| std::fs::read_to_string(format!("/proc/self/task/{thread}/comm")).unwrap_or_default();
+    all.retain(|&thread| name_of(thread).trim_end() != opmeter_sdk::host::SAVER_THREAD);
     let own = own_thread();
     all.sort_by_key(|&thread| (thread != own, thread));
     Ok(all)

@@ -48,7 +48,7 @@ pub fn valgrind<'a>(folder: &Path, option: impl Fn(&str) -> Option<&'a str>) -> 
     };
     let (l1, ll) = (geometry("l1", L1)?, geometry("ll", LL)?);
     let mut command = Command::new("valgrind");
-    command.args("--tool=callgrind --instr-atstart=no --cache-sim=yes --branch-sim=yes --combine-dumps=yes --dump-line=no --vgdb=no -q".split(' '));
+    command.args("--tool=callgrind --instr-atstart=no --cache-sim=yes --branch-sim=yes --combine-dumps=yes --dump-line=no --vgdb=no --trace-children=yes -q".split(' '));
     command.args([format!("--I1={l1}"), format!("--D1={l1}"), format!("--LL={ll}")]);
     command
         .arg(format!("--callgrind-out-file={}/%p.out", folder.display()))

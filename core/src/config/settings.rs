@@ -22,6 +22,8 @@ pub struct Settings {
     pub derived: IndexMap<String, String>,
     /// The formulas of a config file whose metrics were overridden. They are measured only when named.
     pub derived_on_request: IndexMap<String, String>,
+    /// For `opmeter record`: each pass of a model and phase is measured in this many runs, and the rest are left out.
+    pub most_runs: Option<u64>,
     /// Fixes which runs sampling chooses, for tests. Without it, each profiler chooses differently.
     pub sample_seed: Option<u64>,
 }

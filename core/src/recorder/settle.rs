@@ -1,6 +1,7 @@
 //! What becomes of calls that have ended: they are staged, and then counted or discarded with their run.
 
 use super::state::{CallEnd, Recorder, StoppedRun};
+use crate::ending::wait_if_ending;
 use crate::executor::EmptyRun;
 use crate::fold::Batch;
 use crate::lock::lock;
@@ -53,7 +54,9 @@ impl Recorder {
             self.fold_log(run);
         }
         self.folder.clear();
-        if self.judge(stopped, outcome) == Verdict::Count && lock(&self.session.schedule).take_calibration(run.pass) {
+        let verdict = self.judge(stopped, outcome);
+        wait_if_ending();
+        if verdict == Verdict::Count && lock(&self.session.schedule).take_calibration(run.pass) {
             self.calibrate(run.pass);
         }
     }

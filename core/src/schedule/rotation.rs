@@ -16,6 +16,8 @@ pub struct Rules {
     pub warmup: u64,
     /// One run in this many is measured.
     pub sample: u64,
+    /// Once each pass has had this many runs, the rest are left out.
+    pub most_runs: u64,
 }
 
 /// What a loop that opmeter drives is to make.
@@ -58,6 +60,7 @@ pub struct Rotation {
     passes: Vec<PassRuns>,
     pass_order: Rng,
     sampler: Sampler,
+    most_runs: u64,
     warmups_left: u64,
     /// Unlike `runs.warmup`, this outlasts a reset.
     pub warmups_done: u64,
@@ -77,6 +80,7 @@ impl Rotation {
             passes: vec![PassRuns::default(); rules.passes],
             pass_order: Rng::with_seed(PASS_ORDER_SEED),
             sampler: Sampler { block_length: rules.sample, position: 0, chosen: 0, random: sample_random },
+            most_runs: rules.most_runs,
             warmups_left: rules.warmup,
             warmups_done: 0,
             runs_wanted: 0,
@@ -137,6 +141,9 @@ impl Rotation {
     }
 
     fn leaves_next_out(&mut self) -> bool {
+        if self.passes.iter().all(|pass| pass.open + pass.counted >= self.most_runs) {
+            return true;
+        }
         if self.unprofiled_left > 0 && !self.is_driven() {
             self.unprofiled_left -= 1;
             return true;

@@ -16,14 +16,24 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use values::Summary;
 
+/// What a report holds beside its rows and totals.
+#[derive(Clone, Copy)]
+pub struct Detail {
+    /// The single calls and runs that were kept.
+    pub has_kept_calls: bool,
+    /// The distributions with which medians survive a merge. `Report::drop_distributions` takes them out.
+    pub is_mergeable: bool,
+}
+
 /// The runs that have ended, on all threads.
-pub fn report(session: &Session) -> Report {
+pub fn report(session: &Session, detail: Detail) -> Report {
     let columns = session.plan.columns.len();
     let mut merged = ThreadStats::new(columns);
     let all = lock(&session.stats);
-    merged.merge(&all.of_exited_threads);
+    let merge = if detail.has_kept_calls { ThreadStats::merge } else { ThreadStats::merge_phases };
+    merge(&mut merged, &all.of_exited_threads);
     for stats in &all.of_live_threads {
-        merged.merge(&lock(stats));
+        merge(&mut merged, &lock(stats));
     }
     drop(all);
     // After the statistics, so that every site and phase in them is here too.
@@ -35,7 +45,8 @@ pub fn report(session: &Session) -> Report {
     let mut phase_places = vec![0; accounts.len()];
     for (id, mut phase) in accounts.into_iter().enumerate() {
         let stats = merged.phases.remove(&PhaseId(id)).unwrap_or_else(|| Stats::new(columns));
-        let Summary { rows, totals, .. } = Summary::of(&stats, &session.plan, &report.metrics, &sites);
+        let Summary { rows, totals, .. } =
+            Summary::of(&stats, &session.plan, &report.metrics, &sites, detail.is_mergeable);
         match &mut whole {
             Some(whole) => whole.merge(&stats),
             None => whole = Some(stats),
@@ -47,7 +58,8 @@ pub fn report(session: &Session) -> Report {
         }
     }
     let whole = whole.unwrap_or_else(|| Stats::new(columns));
-    let Summary { rows, totals, row_sites } = Summary::of(&whole, &session.plan, &report.metrics, &sites);
+    let Summary { rows, totals, row_sites } =
+        Summary::of(&whole, &session.plan, &report.metrics, &sites, detail.is_mergeable);
     (report.rows, report.totals) = (rows, totals);
     name_models(&mut report);
     drop_shared_ranges(&mut report.phases);

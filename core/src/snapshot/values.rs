@@ -1,6 +1,7 @@
 //! The rows and totals of one set of statistics.
 
 use crate::plan::{Column, Plan};
+use crate::quantiles::Distribution;
 use crate::report::{Aggregation, Latency, Metric, Number, Row, Status, Total, Value};
 use crate::site::{Shapes, SiteData, SiteId};
 use crate::stats::{Cell, RowPlace, Stats, Tally, TensorSums, stddev};
@@ -17,7 +18,8 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn of(stats: &Stats, plan: &Plan, metrics: &[Metric], sites: &[Arc<SiteData>]) -> Self {
+    pub fn of(stats: &Stats, plan: &Plan, metrics: &[Metric], sites: &[Arc<SiteData>], is_mergeable: bool) -> Self {
+        let distribution = |cell: &Cell| if is_mergeable { cell.distribution() } else { Distribution::default() };
         let mut called: Vec<_> =
             stats.rows().filter(|(place, calls)| *place != RowPlace::RUN && calls.counted > 0).collect();
         called.sort_by_key(|(_, calls)| calls.site);
@@ -28,6 +30,7 @@ impl Summary {
             row.weights = calls.tensors.as_ref().map(TensorSums::weights);
             for column in &plan.columns {
                 row.values[column.metric] = value(stats, place, column, &metrics[column.metric]);
+                row.values[column.metric].distribution = distribution(stats.cell(place, column.index));
             }
             rows.push(row);
         }
@@ -35,9 +38,11 @@ impl Summary {
         let mut totals: IndexMap<_, _> = metrics.iter().map(|metric| (metric.name.clone(), Total::missing())).collect();
         for column in &plan.columns {
             totals[column.metric] = total(stats, column, &metrics[column.metric]);
+            totals[column.metric].distribution = distribution(stats.cell(RowPlace::RUN, column.index));
         }
         if let Some(clock) = plan.clock {
             totals[clock.metric].unprofiled = latency(&stats.unprofiled);
+            totals[clock.metric].unprofiled_distribution = distribution(&stats.unprofiled);
         }
         Self { rows, row_sites: called.iter().map(|(_, calls)| calls.site).collect(), totals }
     }

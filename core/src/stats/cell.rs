@@ -1,6 +1,7 @@
 //! The statistics of one metric on one row.
 
 use super::sketch::Sketch;
+use crate::quantiles::Distribution;
 
 /// Sums over some calls of one row, for one metric.
 #[derive(Clone, Copy)]
@@ -134,6 +135,12 @@ impl Cell {
         self.counted.add(&other.counted);
         self.squares = self.squares.saturating_add(other.squares);
         self.sketch.merge(&other.sketch, other.counted.calls);
+    }
+
+    /// That of the counted calls, in a cell that has no staged ones.
+    pub fn distribution(&self) -> Distribution {
+        let within_range = |(value, count): (i64, u64)| (value.clamp(self.counted.min, self.counted.max), count);
+        Distribution(self.sketch.counts().into_iter().map(within_range).collect())
     }
 
     /// The least value that `part` of the counted calls do not exceed, in a cell that has no staged ones.

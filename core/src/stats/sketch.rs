@@ -67,6 +67,18 @@ impl Sketch {
         }
     }
 
+    /// Each value with its count. A bucket's values are taken to be its middle.
+    pub fn counts(&self) -> Vec<(i64, u64)> {
+        match self {
+            Self::Exact(values) => values.iter().map(|&value| (value, 1)).collect(),
+            Self::Buckets(buckets) => {
+                let used = buckets.counts.iter().enumerate().filter(|&(_, &count)| count > 0);
+                used.map(|(bucket, &count)| (middle_of(bucket), count.into())).collect()
+            }
+            Self::Lost => Vec::new(),
+        }
+    }
+
     /// The least value that `part` of the values do not exceed.
     pub fn quantile(&self, part: f64) -> Option<i64> {
         match self {

@@ -27,10 +27,15 @@ impl ThreadStats {
 
     /// Adds the counted runs of another thread.
     pub fn merge(&mut self, other: &Self) {
+        self.merge_phases(other);
+        self.kept.append(&mut other.kept.clone());
+    }
+
+    /// As `merge`, without the calls that were kept.
+    pub fn merge_phases(&mut self, other: &Self) {
         for (&phase, stats) in &other.phases {
             self.of_phase(phase).merge(stats);
         }
-        self.kept.append(&mut other.kept.clone());
     }
 
     /// Forgets the counted runs.

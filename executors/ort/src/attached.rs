@@ -4,6 +4,7 @@ use hashbrown::HashMap;
 use opmeter_core::executor::{Devices, EmptyRun, Executor, HookCost, Naming, Tensors};
 use opmeter_core::{Config, Profiler, Result, lock};
 use opmeter_job::{Destinations, Job};
+use opmeter_recording::{Held, Recorded};
 use opmeter_report::{ReportExt, View};
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -25,7 +26,7 @@ static OFFERED: Mutex<BTreeMap<u64, Arc<Attached>>> = Mutex::new(BTreeMap::new()
 /// A profiler, with what the sessions that are attached to it share.
 pub struct Attached {
     /// The profiler.
-    pub profiler: Profiler,
+    pub profiler: Held,
     pub(crate) has_events: AtomicBool,
     /// How many sessions have wanted each model name.
     sessions_by_name: Mutex<HashMap<String, u64>>,
@@ -34,21 +35,25 @@ pub struct Attached {
 }
 
 impl Attached {
-    fn new(config: Config, own_job: Option<Job>) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            profiler: Profiler::for_executor(config, ONNX_RUNTIME)?,
-            has_events: AtomicBool::new(false),
-            sessions_by_name: Mutex::default(),
-            own_job,
-        }))
+    fn new(profiler: Held, own_job: Option<Job>) -> Arc<Self> {
+        Arc::new(Self { profiler, has_events: AtomicBool::new(false), sessions_by_name: Mutex::default(), own_job })
     }
 
     /// Makes a profiler that Python knows by the returned number.
     pub fn offer(config: Config) -> Result<u64> {
+        Ok(Self::offer_held(Held::Own(Profiler::for_executor(config, ONNX_RUNTIME)?)))
+    }
+
+    /// As `offer`, for a process under `opmeter record`.
+    pub fn offer_recorded() -> Result<u64> {
+        Ok(Self::offer_held(Held::Recorded(Arc::new(Recorded::new(ONNX_RUNTIME, None)?))))
+    }
+
+    fn offer_held(profiler: Held) -> u64 {
         static NEXT_NUMBER: AtomicU64 = AtomicU64::new(1);
-        let (attached, number) = (Self::new(config, None)?, NEXT_NUMBER.fetch_add(1, Relaxed));
-        lock(&OFFERED).insert(number, attached);
-        Ok(number)
+        let number = NEXT_NUMBER.fetch_add(1, Relaxed);
+        lock(&OFFERED).insert(number, Self::new(profiler, None));
+        number
     }
 
     /// The profiler that was offered under this number, unless it has been withdrawn.
@@ -67,7 +72,7 @@ impl Attached {
     pub(crate) fn from_environment() -> Result<Arc<Self>> {
         let job = Job::resolve(Config::new(), Destinations::default())?;
         job.check_files()?;
-        Self::new(job.config(), Some(job))
+        Ok(Self::new(Held::Own(Profiler::for_executor(job.config(), ONNX_RUNTIME)?), Some(job)))
     }
 
     /// A model name that no other session of this profiler has: `wanted`, or `wanted #2` and so on.

@@ -42,11 +42,14 @@ impl SessionHandle {
     }
 
     /// Gives the session its name in the report: that of the session it replaces, or else a new one, after its file
-    /// if that is not empty.
-    pub fn name(&self, replaced: Option<String>, file_name: &str) -> &str {
+    /// if that is not empty. In a recorded process, `unit` is the suffix from `claim_unit`.
+    pub fn name(&self, replaced: Option<String>, file_name: &str, unit: Option<&str>) -> &str {
         self.0.want_name(file_name);
         if let Some(name) = replaced {
             self.0.continue_model(name);
+        }
+        if let Some(suffix) = unit {
+            self.0.name_with_suffix(suffix);
         }
         self.0.model()
     }

@@ -77,6 +77,11 @@ impl Session {
         self.model.get_or_init(|| self.attached.claim_model_name(&lock(&self.wanted_name)))
     }
 
+    /// Takes its wanted name with a suffix, which says what it is in a recorded process.
+    pub fn name_with_suffix(&self, suffix: &str) {
+        self.model.get_or_init(|| format!("{}{suffix}", lock(&self.wanted_name)));
+    }
+
     /// Takes the name of the session that this one replaces.
     pub fn continue_model(&self, name: String) {
         self.model.get_or_init(|| name);

@@ -58,7 +58,9 @@ impl NodeSites {
             self.key.extend_from_slice(part);
         }
         let outputs = event.argument(c"output_type_shape");
-        if let Some(known) = self.by_texts.get(&self.key).filter(|known| known.outputs == outputs) {
+        // After a fork, the session can have another profiler.
+        let is_current = |known: &&Known| known.outputs == outputs && profiler.owns(&known.site);
+        if let Some(known) = self.by_texts.get(&self.key).filter(is_current) {
             return (known.site.clone(), known.tensors.clone());
         }
 

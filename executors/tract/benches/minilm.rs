@@ -8,7 +8,7 @@ use opmeter_tract::{Profiled, onnx};
 
 fn main() {
     let Some(path) = std::env::args().nth(2) else { return println!("run this through scripts/bench") };
-    let model = onnx::load(path.as_ref(), &[], &[]).unwrap();
+    let model = onnx::load_with_defaults(path.as_ref()).unwrap();
     let profiled = |metrics| Profiled::new(&model.plan, Config::new().metrics([metrics]).strict(true)).unwrap();
     let [timed, counted] = ["duration", "task-clock,page-faults,minor-faults"].map(profiled);
     let [mut a, mut b] = [&timed, &counted].map(|profiled| || drop(profiled.run(model.inputs.clone()).unwrap()));

@@ -12,8 +12,8 @@
 //! ```
 
 mod hook;
-mod inputs;
 mod isolate;
+mod named_if;
 #[doc(hidden)]
 pub mod onnx;
 

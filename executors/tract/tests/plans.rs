@@ -8,7 +8,7 @@ fn bytes(outputs: &[tract_onnx::prelude::TValue]) -> Vec<Vec<u8>> {
 }
 
 fn example() -> onnx::Model {
-    onnx::load("../../examples/model.onnx".as_ref(), &[], &[]).unwrap()
+    onnx::load_with_defaults("../../examples/model.onnx".as_ref()).unwrap()
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn profile_makes_the_stated_runs_and_a_bad_input_is_an_error() {
 fn minilm_gets_valid_token_ids_and_gives_bit_identical_outputs() {
     let path =
         std::env::var_os("OPMETER_TEST_MINILM").expect("OPMETER_TEST_MINILM should be the path of its ONNX file");
-    let model = onnx::load(path.as_ref(), &[], &[]).unwrap();
+    let model = onnx::load_with_defaults(path.as_ref()).unwrap();
     let ids: Vec<_> = model.inputs[0].as_bytes().as_chunks().0.iter().map(|&bytes| i64::from_ne_bytes(bytes)).collect();
     assert!(ids.len() == 32 && ids.iter().all(|id| (0..30522).contains(id)) && ids.iter().any(|&id| id > 1000));
     let profiled = Profiled::new(&model.plan, Config::new()).unwrap();

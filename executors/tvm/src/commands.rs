@@ -4,7 +4,7 @@ use crate::alone::isolate;
 use crate::callees::{Callees, Hook};
 use crate::ffi::{self, Any, Owned, Result};
 use crate::runs::{Attached, VmFunction};
-use opmeter_core::{Isolation, Profiler, Report, lock};
+use opmeter_core::{Isolation, Report, lock};
 use opmeter_job::Control;
 use opmeter_report::{Format, ReportExt, View};
 use serde::Deserialize;
@@ -65,8 +65,8 @@ fn command_in(arguments: &[Any]) -> Result<Command> {
 }
 
 /// Returns the function that takes this profiler's commands.
-pub fn serve_profiler(profiler: Profiler, records_builtins: bool) -> Result<Owned> {
-    let attached = Arc::new(Attached::new(profiler, records_builtins)?);
+pub fn serve_profiler(attached: Attached) -> Result<Owned> {
+    let attached = Arc::new(attached);
     ffi::function(move |arguments| {
         // When an operator throws, its second hook never comes.
         attached.profiler.cancel_calls_outside_run();
@@ -92,6 +92,7 @@ pub fn serve_profiler(profiler: Profiler, records_builtins: bool) -> Result<Owne
 fn marked(attached: Arc<Attached>, module: &Any, name: &Any, returned: Returned) -> Result<Owned> {
     let called = VmFunction {
         name: name.text(),
+        model: attached.model_of(&name.text()),
         function: function_in(module, name)?,
         set_instrument: function_in(module, &*ffi::string("set_instrument")?)?,
     };

@@ -3,9 +3,13 @@
 use crate::alone::Native;
 use crate::commands::{argument, function_in, report_text, serve_isolation, serve_profiler};
 use crate::ffi::{self, Any, Device, Owned, Result};
+use crate::runs::Attached;
+use once_cell::sync::OnceCell;
 use opmeter_core::executor::{Devices, EmptyRun, Executor};
 use opmeter_core::{Config, FunctionOptions, Isolation, Profiler, Report, Settings, profile_subject};
+use opmeter_recording::{Held, Recorded};
 use serde::Deserialize;
+use std::sync::Arc;
 
 const TVM: Executor = Executor {
     name: Some("tvm"),
@@ -13,6 +17,9 @@ const TVM: Executor = Executor {
     empty_run: EmptyRun::HookWasOff,
     ..Executor::PLAIN
 };
+
+/// Why a VM's runs go unseen.
+pub const NO_CALLS: &str = "the VM never called its instrument: an executable built with exec_mode=\"compiled\" has no hook, so build it with exec_mode=\"bytecode\"; or another instrument has taken the VM's one slot";
 
 #[derive(Deserialize)]
 struct Request {
@@ -33,6 +40,8 @@ struct Version {
 enum Task {
     /// Make a profiler for a VM, and return the function that takes its commands.
     Profile { records_builtins: bool },
+    /// The same, with the profiler that all VMs of a recorded process share. `unit` is the suffix from `claim_unit`.
+    Record { unit: String },
     /// The same, for measuring each kernel alone with these options.
     Isolate { options: serde_json::Value },
     /// Measure a function, and return the report. Its module, name, set-up and arguments follow the request.
@@ -71,7 +80,14 @@ fn answer(arguments: &[Any]) -> Result<Owned> {
             let empty_run = if records_builtins { TVM.empty_run } else { EmptyRun::Counts };
             let profiler = Profiler::for_executor(config, Executor { empty_run, ..TVM })?;
             describe(&profiler);
-            serve_profiler(profiler, records_builtins)
+            serve_profiler(Attached::new(Held::Own(profiler), String::new(), records_builtins)?)
+        }
+        Task::Record { unit } => {
+            static SHARED: OnceCell<Arc<Recorded>> = OnceCell::new();
+            let shared = SHARED.get_or_try_init(|| Recorded::new(TVM, Some(NO_CALLS)).map(Arc::new))?;
+            let profiler = Held::Recorded(Arc::clone(shared));
+            describe(&profiler);
+            serve_profiler(Attached::new(profiler, unit, true)?)
         }
         Task::Isolate { options } => {
             let isolation = Isolation::new(config, TVM, &FunctionOptions::from_json(options)?)?;

@@ -5,13 +5,14 @@
 
 use crate::callees::{Callees, Hook, Kind};
 use crate::ffi::{Device, Result, fence};
-use opmeter_core::{Profiler, lock};
+use opmeter_core::{PerProcess, Profiler, lock};
 use opmeter_sdk::Need;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 pub struct Instrument {
-    callees: Callees,
+    /// Made at the first call. After a fork, the VM can have another profiler.
+    callees: PerProcess<Callees>,
     records_builtins: bool,
     /// Whether any pass needs tensors.
     may_need_tensors: bool,
@@ -25,16 +26,21 @@ pub struct Instrument {
 }
 
 impl Instrument {
-    /// Call it outside a run.
     pub fn new(profiler: &Profiler, records_builtins: bool) -> Self {
         Self {
-            callees: Callees::new(),
+            callees: PerProcess::empty(),
             records_builtins,
-            may_need_tensors: profiler.needs(Need::Shapes) || profiler.needs(Need::Values),
+            may_need_tensors: profiler.may_need(Need::Shapes) || profiler.may_need(Need::Values),
             open_graph: AtomicU64::new(0),
             latest_device: Mutex::new(Device::FIRST_CUDA),
             expects_no_hook: AtomicBool::new(false),
         }
+    }
+
+    /// Call it before a run too, so that the table is not made inside one.
+    #[inline(always)]
+    pub fn callees(&self) -> &Callees {
+        self.callees.get_or_make(|_| Callees::new())
     }
 
     /// Call it after the user has begun or ended a run by hand.
@@ -75,7 +81,7 @@ impl Instrument {
             let _ = profiler.stop();
             return Ok(());
         }
-        self.callees.find(profiler, hook, device, |callee| {
+        self.callees().find(profiler, hook, device, |callee| {
             if callee.kind == Kind::Builtin && !self.records_builtins {
                 return Ok(());
             }
@@ -117,7 +123,7 @@ impl Instrument {
         );
         self.wait_for(device, profiler)?;
         self.open_graph.store(hook.function.bits(), Relaxed);
-        self.callees.find(profiler, hook, device, |callee| profiler.start(&callee.site));
+        self.callees().find(profiler, hook, device, |callee| profiler.start(&callee.site));
         Ok(())
     }
 

@@ -12,5 +12,5 @@ mod ffi;
 mod instrument;
 mod runs;
 
-pub use entry::entry;
+pub use entry::{NO_CALLS, entry};
 pub use ffi::{Any, LAYOUT};

@@ -5,8 +5,10 @@
 use crate::callees::Hook;
 use crate::ffi::{self, Any, Owned, Result};
 use crate::instrument::Instrument;
-use opmeter_core::{Profiler, lock};
+use opmeter_core::lock;
 use opmeter_job::Control;
+use opmeter_recording::Held;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 /// The VM's function that runs the function named by its first argument, on the inputs that were set.
@@ -14,7 +16,10 @@ const INVOKE_STATEFUL: &str = "invoke_stateful";
 
 /// A profiler on one VM. It does not keep the VM alive.
 pub struct Attached {
-    pub profiler: Arc<Profiler>,
+    pub profiler: Arc<Held>,
+    /// What follows a function's name in that of its model.
+    model_suffix: String,
+    is_detached: AtomicBool,
     instrument: Arc<Instrument>,
     /// The instrument as a function of TVM's.
     hook: Owned,
@@ -34,20 +39,30 @@ enum Slot {
 /// A function of a VM's module.
 pub struct VmFunction {
     pub name: String,
+    /// From `Attached::model_of`.
+    pub model: String,
     pub function: Owned,
     /// The same VM's `set_instrument`.
     pub set_instrument: Owned,
 }
 
 impl Attached {
-    pub fn new(profiler: Profiler, records_builtins: bool) -> Result<Self> {
+    pub fn new(profiler: Held, model_suffix: String, records_builtins: bool) -> Result<Self> {
         let instrument = Arc::new(Instrument::new(&profiler, records_builtins));
+        instrument.callees();
         let profiler = Arc::new(profiler);
         let hook = ffi::function({
             let (instrument, profiler) = (Arc::clone(&instrument), Arc::clone(&profiler));
             move |all| instrument.hook(&profiler, &Hook::of(all)?).map(|()| Owned::default())
         })?;
-        Ok(Self { profiler, instrument, hook, slot: Mutex::new(Slot::OurHook) })
+        Ok(Self {
+            profiler,
+            model_suffix,
+            is_detached: AtomicBool::new(false),
+            instrument,
+            hook,
+            slot: Mutex::new(Slot::OurHook),
+        })
     }
 
     /// A function for the VM's instrument slot.
@@ -60,24 +75,38 @@ impl Attached {
     }
 
     pub fn control(&self, control: Control) -> Result<serde_json::Value> {
+        if matches!(control, Control::Disable) {
+            self.is_detached.store(true, Relaxed);
+            // Other VMs share a recorded profiler.
+            if matches!(*self.profiler, Held::Recorded(_)) {
+                return Ok(serde_json::Value::Null);
+            }
+        }
         let answer = control.apply(&self.profiler);
         self.instrument.follow_run(&self.profiler);
         Ok(answer?)
+    }
+
+    /// The name of a function's model in the report.
+    pub fn model_of(&self, function: &str) -> String {
+        format!("{function}{}", self.model_suffix)
     }
 
     /// Calls a function as one run of the model that has its name.
     pub fn run(&self, called: &VmFunction, arguments: &[Any]) -> Result<Owned> {
         let profiler = &self.profiler;
         // The user may have kept this function after detaching, and its calls are then no business of the profiler.
-        if !profiler.is_enabled() {
+        if self.is_detached.load(Relaxed) {
             return called.function.call(arguments);
         }
         profiler.cancel_calls_outside_run();
         if !profiler.is_inside_run() {
             self.instrument.forget_open_graph();
         }
-        let invoked = arguments.first().filter(|_| called.name == INVOKE_STATEFUL).map(Any::text);
-        let run = profiler.begin_run_of(invoked.as_ref().unwrap_or(&called.name));
+        self.instrument.callees();
+        let invoked =
+            arguments.first().filter(|_| called.name == INVOKE_STATEFUL).map(|name| self.model_of(&name.text()));
+        let run = profiler.begin_run_of(invoked.as_ref().unwrap_or(&called.model));
         let result = if profiler.is_measuring() {
             called.function.call(arguments)
         } else {
@@ -100,7 +129,7 @@ impl Attached {
         called.set_instrument.call(&[Any::default()])?;
         *lock(&self.slot) = Slot::Emptied;
         let result = called.function.call(arguments);
-        if self.profiler.is_enabled() && *lock(&self.slot) == Slot::Emptied {
+        if !self.is_detached.load(Relaxed) && *lock(&self.slot) == Slot::Emptied {
             called.set_instrument.call(&[*self.hook])?;
             *lock(&self.slot) = Slot::OurHook;
         }

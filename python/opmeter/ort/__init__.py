@@ -1,6 +1,6 @@
 """Profiles ONNX Runtime, node by node."""
 
-from opmeter._profiler import Script
+from opmeter._profiler import Recording
 from opmeter.ort import _patch, _runtime
 from opmeter.ort._profiler import Profiler, attach, library_path, profile
 
@@ -8,5 +8,5 @@ __all__ = ["Profiler", "attach", "library_path", "profile"]
 
 if _runtime.is_new_enough():
     _patch.install()
-elif Script.profile_ort_session:
+elif Recording.ort_profiler_for:
     _runtime.check_version()

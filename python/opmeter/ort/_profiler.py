@@ -34,11 +34,12 @@ class Profiler(Base):
 
     __module__ = "opmeter.ort"
 
-    def __init__(self, _options: Any, _settings: Settings) -> None:
+    def __init__(self, _options: Any, _settings: Settings, _is_recorded: bool = False) -> None:
         super().__init__(_settings)
         check_version()
         self._options = _options
-        self._number: int = request("ort_offer", settings=_settings)
+        self._is_recorded = _is_recorded
+        self._number: int = request("ort_offer_recorded") if _is_recorded else request("ort_offer", settings=_settings)
         # The thread pool of its latest session, for calibration.
         self._threads: Threads | None = None
         self._is_calibrated = False
@@ -56,6 +57,9 @@ class Profiler(Base):
     def _prepare_for(self, options: Any) -> SingleRuns | None:
         self._threads = threads = Threads.of(options)
         self._control({"describe": {"threads": (threads.count or "default") if threads.is_own else "global"}})
+        if self._is_recorded:
+            # The process may end at any moment, with no chance to do it then.
+            self._calibrate_once()
         profiled_options = _trial.profiled_options(threads.is_own)
         if profiled_options is None:
             self._control({"note": _WHOLE_SESSION})
@@ -80,17 +84,21 @@ class Profiler(Base):
 
     def report(self) -> Report:
         """The runs that have ended so far."""
+        self._calibrate_once()
+        return super().report()
+
+    def _calibrate_once(self) -> None:
         if self._threads and not self._is_calibrated and os.getpid() == self._process:
             self._is_calibrated = True
             try:
                 self._control({"calibrated": self._calibrate(self._threads)})
             except Exception as why:
                 self._control({"note": f"the cost of ONNX Runtime's own profiler could not be calibrated: {why}"})
-        return super().report()
 
     def _calibrate(self, threads: Threads) -> dict[str, dict[str, float]]:
         """Measures what ONNX Runtime's own profiler adds to each node, on a model whose nodes do nothing."""
-        twin = Profiler(None, {**self._settings, "warmup": 2, "runs": 9, "sample": None, "keep_calls": 0})
+        own_loop = {"warmup": 2, "runs": 9, "most_runs": None, "sample": None, "keep_calls": 0}
+        twin = Profiler(None, self._settings | own_loop)
         twin._is_calibrated = True
         session = chain_session(twin, _CALIBRATION_NODES, threads)
         twin._drive(lambda: session.run(None, CHAIN_INPUT))

@@ -10,7 +10,7 @@ from opmeter._bridge import LIBRARY
 from opmeter.ort._decoder import Decoder, Inputs
 from opmeter.ort._runtime import onnxruntime
 
-# Unlike cffi's, these calls keep the GIL. Giving it up twice more in each run would slow a threaded program down.
+# These calls keep the GIL. Giving it up twice more in each run would slow a threaded program down.
 _library = ctypes.PyDLL(str(LIBRARY))
 
 

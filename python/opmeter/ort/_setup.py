@@ -3,13 +3,15 @@
 import os
 import threading
 import weakref
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, Protocol
 
 from opmeter._bridge import request
-from opmeter._profiler import Script
+from opmeter._profiler import Recording
 from opmeter.ort._decoder import Decoder
 from opmeter.ort._runs import HookedSession, MissedSession, SingleRuns
 from opmeter.ort._runtime import CPU, PROVIDER, devices
@@ -24,6 +26,7 @@ class Owner(Protocol):
     """What a session needs of its profiler."""
 
     _number: int
+    _is_recorded: bool
 
     def _control(self, control: str | dict[str, Any]) -> Any: ...
 
@@ -57,6 +60,8 @@ class _Loaded:
     owner: Owner
     model: str | None
     file_name: str
+    description: str
+    """What tells it from sessions of other models, in a recorded process."""
     options_have_providers: bool
     single_runs: SingleRuns | None
     has_our_profiling: bool
@@ -97,8 +102,8 @@ def _choose(options: Any) -> Choice:
     if _thread.choice:
         return _thread.choice
     owner = OWNERS.get(attached_number(options) or 0)
-    if owner is None and Script.profile_ort_session:
-        owner = Script.profile_ort_session(options)
+    if owner is None and Recording.ort_profiler_for:
+        owner = Recording.ort_profiler_for(options)
     return Choice(owner)
 
 
@@ -122,9 +127,21 @@ def load(session: Any, options: Any, model: Any, load_model: Callable[[], None])
         finally:
             options.enable_profiling, options.profile_file_prefix = False, prefix
     file_name = os.fsencode(os.path.basename(model)).decode(errors="replace") if isinstance(model, str) else ""
+    description = _describe(model, options) if choice.owner._is_recorded else ""
     _LOADED[session] = _Loaded(
-        choice.owner, choice.model, file_name, options.has_providers(), single_runs, has_our_profiling
+        choice.owner, choice.model, file_name, description, options.has_providers(), single_runs, has_our_profiling
     )
+
+
+def _describe(model: str | bytes, options: Any) -> str:
+    if isinstance(model, str):
+        about = os.stat(model)
+        path = os.fsencode(os.path.realpath(model)).decode(errors="replace")
+        source = f"{path} of {about.st_size} bytes, written {datetime.fromtimestamp(about.st_mtime, UTC):%F %T.%f} UTC"
+    else:
+        source = f"{len(model)} bytes with the checksum {zlib.crc32(model):08x}"
+    threads = options.intra_op_num_threads or "default"
+    return f"{source}, threads={threads}, {options.graph_optimization_level.name}, {options.execution_mode.name}"
 
 
 def initialise(
@@ -137,18 +154,22 @@ def initialise(
     if providers or not loaded.options_have_providers:
         providers, provider_options = _with_ours_last(providers, provider_options)
     request("ort_expect_session", number=loaded.owner._number)
-    is_set_up = False
+    is_set_up, unit = False, None
     try:
         take(providers, provider_options)
         is_set_up = True
+        if loaded.owner._is_recorded and loaded.model is None:
+            unit = request("recording_claim_unit", description=", ".join([loaded.description, *session.get_providers()]))
     finally:
-        made = request("ort_take_session", is_set_up=is_set_up, replaced_model=loaded.model, file_name=loaded.file_name)
+        names = {"replaced_model": loaded.model, "file_name": loaded.file_name, "unit": unit}
+        made = request("ort_take_session", is_set_up=is_set_up, **names)
     if made:
         decoder = Decoder.of([it.name for it in session.inputs_meta])
         hooked = HookedSession(made["address"], loaded.single_runs, decoder)
         PROFILED[id(session)] = Profiled(hooked, weakref.ref(loaded.owner), made["model"], loaded.has_our_profiling)
     else:
-        PROFILED[id(session)] = _missed(weakref.ref(loaded.owner), loaded.model or loaded.file_name or "session")
+        name = (loaded.file_name or "session") + (unit or "")
+        PROFILED[id(session)] = _missed(weakref.ref(loaded.owner), loaded.model or name)
         loaded.owner._control({"note": _MISSED})
     weakref.finalize(session, PROFILED.pop, id(session)).atexit = False
 

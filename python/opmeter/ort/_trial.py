@@ -14,6 +14,8 @@ from opmeter.ort._setup import PROFILED
 class _Trial:
     """A profiler that only counts calls."""
 
+    _is_recorded = False
+
     def __init__(self) -> None:
         self._number: int = request("ort_offer", settings={"metrics": ["duration"]})
         self.profiled_options = onnxruntime.RunOptions()

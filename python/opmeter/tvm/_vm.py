@@ -5,17 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Literal, Self, Unpack
 
-from opmeter._bridge import Error, StrPath, encode
+from opmeter._bridge import Error, StrPath, encode, request
 from opmeter._config import Config, Repeats, Settings, resolve, resolve_repeats
 from opmeter._phase import current_phase
 from opmeter._profiler import Base
 from opmeter._report import Report, delivered
 from opmeter.tvm._link import Link
 
-_NO_CALLS = (
-    'the VM never called its instrument: an executable built with exec_mode="compiled" has no hook, so build it '
-    'with exec_mode="bytecode"; or another instrument has taken the VM\'s one slot'
-)
+_NO_CALLS: str = request("tvm_no_calls")
 # The VM module's own functions, which run no model.
 _SERVICES = {
     *("vm_initialization", "save_function", "set_input", "set_input_with_param_module"),
@@ -126,13 +123,17 @@ class Profiler(Base):
 
     __module__ = "opmeter.tvm"
 
-    def __init__(self, _vm: Any, _settings: Settings, _builtins: bool = True, _library: StrPath | None = None) -> None:
+    def __init__(self, _vm: Any, _settings: Settings, _builtins: bool = True, _library: StrPath | None = None, _unit: str | None = None) -> None:
+        """`_unit` says what the VM is in a recorded process."""
         super().__init__(_settings)
         _claim(_vm)
         self._link = Link(_vm.module, _library)
-        self._commands = _Commands(self._link.call(_settings, {"profile": {"records_builtins": _builtins}}))
+        task: dict[str, Any] = {"profile": {"records_builtins": _builtins}}
+        if _unit and not self._link.is_remote:
+            task = {"record": {"unit": _unit}}
+        self._commands = _Commands(self._link.call(_settings, task))
         # Whether it gives way to a profiler that the user attaches.
-        self._yields = False
+        self._yields = _unit is not None
         marked = _MarkedModule(_vm.module, self)
         self._vm, self._marked = weakref.ref(_vm), weakref.ref(marked)
         with self._link.errors():

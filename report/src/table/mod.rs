@@ -5,9 +5,11 @@ mod fit;
 mod legend;
 mod ranges;
 mod rows;
+mod scaling;
 mod summary;
 
 pub use cells::is_too_short;
+pub use scaling::SWEEP;
 pub use summary::{unprofiled_run, weight};
 
 use crate::phases::{as_report, label};
@@ -28,7 +30,10 @@ pub fn render(report: &Report, view: &View) -> String {
     match &report.rows[..] {
         [] => body.add(Body::of("No calls were recorded.\n".into())),
         [row] if is_function => body.add(Body::of(function(report, row))),
-        _ if report.phases.len() > 1 && !view.is_by_runs() => add_each_phase(&mut body, report, view),
+        _ if report.phases.len() > 1 && !view.is_by_runs() => match scaling::render(report, view) {
+            Some(scaling) => body.add(scaling),
+            None => add_each_phase(&mut body, report, view),
+        },
         _ => body.add(rows::render(report, view)),
     }
 

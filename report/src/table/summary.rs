@@ -1,6 +1,7 @@
 //! One line for each model and phase: its runs, its latency and its share.
 
 use super::cells::{Body, marked};
+use super::scaling::SWEEP;
 use crate::phases::{model_name, phase_name};
 use crate::text::{count, grid, left_out, primary, printable, shorten, time};
 use crate::view::View;
@@ -12,10 +13,10 @@ const MOST_LINES: usize = 25;
 /// How many of the columns are names, which stand first and may be cut.
 const NAMES: usize = 2;
 
-/// The phases, from the greatest share of the lead metric to the least.
+/// The phases, from the greatest share of the lead metric to the least. The settings of a sweep keep their order.
 pub fn greatest_first(report: &Report) -> Vec<&ModelPhase> {
     let mut phases: Vec<_> = report.phases.iter().collect();
-    if let Some(lead) = primary(report) {
+    if let Some(lead) = primary(report).filter(|_| !report.configuration.contains_key(SWEEP)) {
         phases.sort_by(|a, b| weight(b, lead).unwrap_or(0.0).total_cmp(&weight(a, lead).unwrap_or(0.0)));
     }
     phases

@@ -1,0 +1,151 @@
+//! `opmeter record`, and `python -m opmeter` for a script: running an unchanged program, and reporting on it.
+//!
+//! The program's processes save their own profiles, as `opmeter_recording` describes. This one only waits for them.
+
+mod deliver;
+mod flags;
+mod relay;
+mod stage;
+mod strays;
+
+pub use flags::{Record, Script, with_separator};
+
+use crate::output::tell;
+use crate::program::{Program, Python};
+use crate::signals::{end_like, tie_to_this_process};
+use crate::simulate::Launch;
+use anyhow::{Result, ensure};
+use deliver::{Delivery, Reports, Success};
+use flags::Recording;
+use opmeter::Profiler;
+use opmeter_core::Settings;
+use opmeter_job::Job;
+use opmeter_recording::{Folder, Gathered, Instructions, SAVE_PERIOD};
+use relay::Relay;
+use stage::Stage;
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::process::{Child, ExitStatus};
+use std::time::{Duration, Instant};
+use strays::Strays;
+
+/// After this long, a running process has saved the runs that it had finished at the start.
+const UNTIL_SAVED: Duration = SAVE_PERIOD.saturating_add(Duration::from_millis(500));
+const LOOK_PERIOD: Duration = Duration::from_millis(500);
+
+pub fn record(record: Record, program: &Program) -> Result<u8> {
+    profile(&record.recording, &record.command, program.python(), Reports::OneForAll)
+}
+
+pub fn script(script: Script, python: &Python) -> Result<u8> {
+    let first = Path::new(&script.words[0]);
+    let is_flag = script.words[0].as_encoded_bytes().starts_with(b"-");
+    ensure!(is_flag || first.exists(), "cannot open the script {}: there is no such file", first.display());
+    profile(&script.recording, &[&python.interpreter[..], &script.words].concat(), Some(python), Reports::OneForEach)
+}
+
+fn profile(flags: &Recording, command: &[OsString], python: Option<&Python>, reports: Reports) -> Result<u8> {
+    let job = Job::resolve(flags.config(), flags.output.destinations())?;
+    job.check_files()?;
+    let is_simulated = flags.measure.simulate;
+    if !is_simulated {
+        // A mistake in the metrics shows now, and not after the program has run.
+        let mut output = flags.output.clone();
+        output.phase = None;
+        output.view().apply(&Profiler::new(job.config())?.report())?;
+    }
+    let instructions = Instructions {
+        version: env!("CARGO_PKG_VERSION").into(),
+        settings: with_absolute_plugins(job.settings())?,
+        parent_of_script: (reports == Reports::OneForEach).then(std::process::id),
+        saves_periodically: !is_simulated,
+    };
+    let stage = Stage::new(&instructions, python)?;
+    let mut launch = Launch::new(command, is_simulated.then(|| job.settings()))?;
+    stage.set_environment(&mut launch.command);
+    tie_to_this_process(&mut launch.command);
+    let relay = Relay::new(&mut launch.command);
+    let child = match launch.spawn() {
+        Ok(child) => child,
+        Err(why) if is_simulated => return Err(why),
+        Err(why) => return Ok(refuse_as_a_shell_does(&why)),
+    };
+
+    let delivery = Delivery { job: &job, output: &flags.output, reports };
+    let mut watch = Watch { folder: &stage.folder, delivery, strays: Strays::default() };
+    let status = watch.wait(child, relay)?;
+    let success = watch.report_at_end();
+    if let Err(why) = launch.check(status) {
+        tell("error", &why.to_string());
+    }
+    // Their folders must go before this process does.
+    drop((stage, launch));
+    let has_failed = success == Success::No || success == Success::Partly && reports == Reports::OneForEach;
+    Ok(if status.success() { has_failed.into() } else { end_like(status) })
+}
+
+/// The program may change its working directory.
+fn with_absolute_plugins(settings: &Settings) -> Result<Settings> {
+    let mut settings = settings.clone();
+    for plugin in settings.plugins.iter_mut().flatten() {
+        *plugin = std::path::absolute(&plugin)?;
+    }
+    Ok(settings)
+}
+
+fn refuse_as_a_shell_does(why: &anyhow::Error) -> u8 {
+    let is_missing = why.downcast_ref::<std::io::Error>().is_some_and(|why| why.kind() == ErrorKind::NotFound);
+    tell("error", &format!("{why:#}; for a Python script, write `opmeter record -- python SCRIPT`"));
+    if is_missing { 127 } else { 126 }
+}
+
+/// A program that is being recorded.
+struct Watch<'a> {
+    folder: &'a Folder,
+    delivery: Delivery<'a>,
+    strays: Strays,
+}
+
+impl Watch<'_> {
+    /// Until the program ends, passes its signals on, and reports whenever SIGUSR1 asks.
+    fn wait(&mut self, mut program: Child, mut relay: Relay) -> Result<ExitStatus> {
+        let (mut next_look, mut report_due) = (Instant::now() + LOOK_PERIOD, None);
+        loop {
+            let next = report_due.map_or(next_look, |due| next_look.min(due));
+            if relay.wait(&program, next.saturating_duration_since(Instant::now())) {
+                report_due.get_or_insert(Instant::now() + UNTIL_SAVED);
+            }
+            if let Some(status) = program.try_wait()? {
+                return Ok(status);
+            }
+            if report_due.take_if(|due| *due <= Instant::now()).is_some() {
+                self.report(Gathered::read(self.folder));
+            }
+            if next_look <= Instant::now() {
+                self.strays.look(program.id());
+                next_look = Instant::now() + LOOK_PERIOD;
+            }
+        }
+    }
+
+    /// A process that outlives the program, such as a worker that is still shutting down, gets time for one more save.
+    fn report_at_end(&self) -> Success {
+        let (began, mut gathered) = (Instant::now(), Gathered::read(self.folder));
+        while gathered.as_ref().is_ok_and(Gathered::has_running_process) && began.elapsed() < UNTIL_SAVED {
+            std::thread::sleep(UNTIL_SAVED / 5);
+            gathered = Gathered::read(self.folder);
+        }
+        self.report(gathered)
+    }
+
+    fn report(&self, gathered: opmeter::Result<Gathered>) -> Success {
+        match gathered {
+            Ok(gathered) => self.delivery.deliver(&gathered, &Vec::from_iter(self.strays.notes())),
+            Err(why) => {
+                tell("error", &why.to_string());
+                Success::No
+            }
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! `opmeter run`: one model on generated inputs, in each setting of a sweep.
+
+mod flags;
+mod measured;
+mod ort;
+mod sweep;
+#[cfg(feature = "tract")]
+mod tract;
+
+pub use flags::Run;
+
+use crate::output::{deliver, tell};
+use crate::program::Program;
+use crate::signals::{
+    defer_interruptions, end_by, end_like, interruption, tie_to_this_process, wait_passing_on_interruption,
+};
+use crate::simulate::Launch;
+use anyhow::{Result, bail, ensure};
+use flags::Executor;
+use measured::Measured;
+use opmeter::report::ModelPhase;
+use opmeter::{Profiler, Report, ReportExt};
+use opmeter_job::Job;
+use opmeter_onnx::{Graph, Inputs};
+use opmeter_report::{SWEEP, merge_parts};
+use std::ffi::OsString;
+use sweep::Setting;
+
+const NO_TRACT: &str = "this opmeter has no tract; the one that `cargo install --locked --path cli` builds has";
+
+/// `arguments` are this same command line, to run again under the simulator.
+pub fn run(run: Run, program: &Program, arguments: &[OsString]) -> Result<u8> {
+    let (executor, settings) = (executor_of(&run)?, sweep::settings(&run)?);
+    let is_sweep = settings.len() > 1;
+    ensure!(!is_sweep || !is_tract_only(&run), "--isolate and --dump-tensors take one setting, and not a sweep");
+    let job = Job::resolve(run.config(), run.output.destinations())?;
+    job.check_files()?;
+    let awaits_simulator = run.measure.simulate && !opmeter_sim::is_simulated();
+    if awaits_simulator && executor == Executor::Tract {
+        return simulate(&job, &[&program.itself(), arguments].concat());
+    }
+    if !awaits_simulator {
+        check_view(&run, &job, &settings)?;
+    }
+    let graph = match (Graph::is_ort_format(&run.model), executor) {
+        (false, _) => Graph::read(&run.model)?,
+        (true, Executor::Ort) => ort::read_graph(&run, program)?,
+        (true, Executor::Tract) => {
+            bail!("tract cannot load {}, which is in ONNX Runtime's format; try `--executor ort`", run.model.display())
+        }
+    };
+    let in_setting = |setting: &Setting, why: anyhow::Error| {
+        if is_sweep { why.context(format!("with {}", setting.name)) } else { why }
+    };
+    for setting in settings.iter().filter(|_| is_sweep) {
+        Inputs::check(&graph, &setting.choices).map_err(|why| in_setting(setting, why))?;
+    }
+
+    // A setting that fails, or an interruption, ends the sweep. What was measured before is still delivered.
+    let (mut reports, mut failure) = (Vec::new(), None);
+    for setting in &settings {
+        match measure(&run, &job, setting, &graph, executor, program) {
+            Ok(measured) => {
+                reports
+                    .extend(Some(measured.report).filter(|report| interruption().is_none() || !report.rows.is_empty()));
+                failure = measured.failure;
+            }
+            Err(why) => failure = Some(in_setting(setting, why)),
+        }
+        if failure.is_some() || interruption().is_some() {
+            break;
+        }
+    }
+    let delivered =
+        if reports.is_empty() { Ok(()) } else { finish(&run, &job, &reports, reports.len() < settings.len()) };
+    if let Some(signal) = interruption() {
+        if let Err(why) = delivered {
+            tell("error", &format!("{why:#}"));
+        }
+        return Ok(end_by(signal));
+    }
+    failure.map_or(delivered, Err).map(|()| 0)
+}
+
+fn is_tract_only(run: &Run) -> bool {
+    run.isolation.isolate || run.dump_tensors.is_some()
+}
+
+fn executor_of(run: &Run) -> Result<Executor> {
+    let has_tract = cfg!(feature = "tract");
+    let prefers_tract = is_tract_only(run) || has_tract && run.provider.is_empty();
+    let executor = run.executor.unwrap_or(if prefers_tract { Executor::Tract } else { Executor::Ort });
+    if executor == Executor::Ort {
+        ensure!(!is_tract_only(run), "--isolate and --dump-tensors need tract, since ONNX Runtime shows no tensors");
+    } else {
+        ensure!(run.provider.is_empty(), "--provider is for `--executor ort`");
+        ensure!(
+            has_tract,
+            "{}{NO_TRACT}",
+            if is_tract_only(run) { "--isolate and --dump-tensors need tract, and " } else { "" }
+        );
+    }
+    Ok(executor)
+}
+
+fn simulate(job: &Job, command: &[OsString]) -> Result<u8> {
+    let mut launch = Launch::new(command, Some(job.settings()))?;
+    tie_to_this_process(&mut launch.command);
+    defer_interruptions();
+    let status = wait_passing_on_interruption(launch.spawn()?)?;
+    launch.check(status)?;
+    // Valgrind's folder must go before this process does.
+    drop(launch);
+    Ok(interruption().map_or_else(|| end_like(status), end_by))
+}
+
+/// Tries the metrics and the view on a report with no rows, so that a mistake shows before a long load and run.
+fn check_view(run: &Run, job: &Job, settings: &[Setting]) -> Result<()> {
+    let mut empty = Profiler::new(job.config())?.report();
+    for setting in settings {
+        let mut phase = ModelPhase::default();
+        (phase.model, phase.phase) = (run.model_name(), setting.name.clone());
+        empty.phases.push(phase);
+    }
+    run.output.view().apply(&empty)?;
+    Ok(())
+}
+
+fn measure(
+    run: &Run,
+    job: &Job,
+    setting: &Setting,
+    graph: &Graph,
+    executor: Executor,
+    program: &Program,
+) -> Result<Measured> {
+    let inputs = Inputs::make(graph, &setting.choices)?;
+    let mut measured = match executor {
+        Executor::Ort => ort::measure(run, job, setting, graph, &inputs, program)?,
+        #[cfg(feature = "tract")]
+        Executor::Tract => tract::measure(run, job, setting, graph, &inputs)?,
+        #[cfg(not(feature = "tract"))]
+        Executor::Tract => bail!(NO_TRACT),
+    };
+    let (report, with_size) = (&mut measured.report, |name: &String| format!("{name}={}", inputs.dims[name]));
+    report.configuration.insert_sorted("model".into(), run.model_name().into());
+    if !inputs.dims.is_empty() {
+        let sizes = Vec::from_iter(inputs.dims.keys().map(with_size)).join(" ");
+        report.configuration.insert_sorted("dims".into(), sizes.into());
+    }
+    if !inputs.defaulted.is_empty() {
+        let sizes = Vec::from_iter(inputs.defaulted.iter().map(with_size)).join(" ");
+        report.notes.push(format!("symbolic dimensions got their defaults, {sizes}; set them with --dim"));
+    }
+    Ok(measured)
+}
+
+fn finish(run: &Run, job: &Job, reports: &[Report], lacks_settings: bool) -> Result<()> {
+    let mut report = merge_parts(reports)?;
+    let swept = sweep::swept(run);
+    if !swept.is_empty() {
+        report.configuration.insert_sorted(SWEEP.into(), swept.join(" ").into());
+    }
+    if interruption().is_some() {
+        report.notes.push("it was interrupted, so the report has only the runs that had finished".into());
+    } else if lacks_settings {
+        report.notes.push("a setting failed, so the report has only those before it".into());
+    }
+    deliver(job, &run.output, &report, |format, view| report.render(format, view))
+}

@@ -1,0 +1,123 @@
+"""A process under `opmeter record`: a profiler on each session and VM, and a last save however Python ends it.
+
+Whatever goes wrong here is told to the user at the end, and never raised into the program.
+"""
+
+import _signal
+import atexit
+import ctypes
+import functools
+import importlib
+import os
+import posix
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from opmeter._bridge import LIBRARY, request
+from opmeter._config import Settings
+from opmeter._profiler import Recording
+
+
+def _tell(problem: str) -> None:
+    request("recording_problem", text=problem.encode(errors="replace").decode())
+
+
+def _prepare_to_end() -> None:
+    request("recording_prepare_to_end")
+
+
+def _saving_first(end: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(end)
+    def save_and_end(*arguments: Any, **keywords: Any) -> Any:
+        _prepare_to_end()
+        return end(*arguments, **keywords)
+
+    return save_and_end
+
+
+@functools.cache
+def _join() -> Settings:
+    """Hooks the ways in which Python ends a process with no `exit`, and gives what to measure."""
+    settings: Settings = request("recording_settings")
+    for name in ("_exit", "execv", "execve"):
+        replacement = _saving_first(getattr(posix, name))
+        setattr(posix, name, replacement)
+        setattr(os, name, replacement)
+
+    # After a `KeyboardInterrupt`, Python's last act is to die of SIGINT. This comes just before, after all of `atexit`.
+    ctypes.pythonapi.Py_AtExit(ctypes.CDLL(str(LIBRARY)).opmeter_python_prepare_to_end)
+
+    # A server often handles a signal, puts the default back, and raises the signal again.
+    set_handler = _signal.signal
+
+    @functools.wraps(set_handler)
+    def set_handler_and_guard(number: int, handler: Any) -> Any:
+        before = set_handler(number, handler)
+        request("recording_guard_signals")
+        return before
+
+    _signal.signal = set_handler_and_guard
+    return settings
+
+
+def hook_ort(_: Any) -> None:
+    settings, profilers = _join(), dict[Any, Any]()
+
+    def profiler_for(options: Any) -> Any:
+        from opmeter.ort._profiler import Profiler, Threads
+
+        # Calibration and a report's `threads` depend on the thread pool, so each kind of pool has a profiler.
+        threads = Threads.of(options)
+        try:
+            if threads not in profilers:
+                profilers[threads] = Profiler(None, settings, _is_recorded=True)
+        except Exception as why:
+            _tell(f"a session of ONNX Runtime was not profiled: {why}")
+        return profilers.get(threads)
+
+    Recording.ort_profiler_for = profiler_for
+    # Importing it wraps ONNX Runtime's sessions. It may be half imported now, if that is what imported ONNX Runtime.
+    importlib.import_module("opmeter.ort")
+
+
+def hook_tvm(module: Any) -> None:
+    settings, initialise = _join(), module.VirtualMachine.__init__
+
+    @functools.wraps(initialise)
+    def initialise_and_attach(vm: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(vm, *args, **kwargs)
+        try:
+            _attach_to_vm(vm, args[0] if args else kwargs["rt_mod"], settings)
+        except Exception as why:
+            _tell(f"a VM of TVM was not profiled: {why}")
+
+    module.VirtualMachine.__init__ = initialise_and_attach
+
+
+def _attach_to_vm(vm: Any, executable: Any, settings: Settings) -> None:
+    from opmeter.tvm import Profiler
+
+    unit = request("recording_claim_unit", description=_describe_executable(executable))
+    profiler = Profiler(vm, settings, _unit=unit)
+    if profiler._link.is_remote:
+        atexit.register(_save_remote_report, profiler, unit, os.getpid())
+
+
+def _describe_executable(executable: Any) -> str:
+    """By its bytecode and its constants' shapes, which are the same in each process that loads it."""
+    module = getattr(executable, "mod", executable)
+    with suppress(Exception):
+        checksum = zlib.crc32((str(module["stats"]()) + str(module["as_text"]())).encode())
+        return f"the executable with the checksum {checksum:08x}"
+    return f"the executable at {id(executable):#x} in process {os.getpid()}"
+
+
+def _save_remote_report(profiler: Any, unit: str, process: int) -> None:
+    """Its profiler is on the remote, so it is fetched only once."""
+    if os.getpid() == process:
+        try:
+            request("recording_remote_report", report=profiler.report()._json, unit=unit)
+        except Exception as why:
+            _tell(str(why))

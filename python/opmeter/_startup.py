@@ -1,0 +1,95 @@
+"""What each Python of a recorded program runs as it starts. It waits for the import of an executor, and loads opmeter.
+
+`opmeter record` puts a copy of this file on `PYTHONPATH` as `sitecustomize.py`. Where the program replaces that
+variable, `opmeter.pth` runs the copy. It may run in any Python 3, with or without opmeter, so it imports nothing new.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_SITE = os.path.dirname(__file__)
+_FOLDER = os.environ.get("OPMETER_RECORDING", "")
+# For each module of an executor, the function of `opmeter._recording` that hooks it.
+_HOOKS = {"onnxruntime": "hook_ort", "tvm.runtime.vm": "hook_tvm"}
+
+
+class _OpmeterFinder:
+    """Lets the other finders find an executor's module, and hooks that once it has been run."""
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if name not in _HOOKS:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                if spec.loader is not None:
+                    spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class _Loader:
+    def __init__(self, loader: "Any") -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: "Any") -> None:
+        name = module.__spec__.name
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        try:
+            getattr(_import_recording(), _HOOKS[name])(module)
+        except Exception as why:
+            _tell(f"{name.split('.')[0]} was not profiled in {sys.executable}: {why}")
+
+
+def _import_recording() -> "Any":
+    import importlib.util
+
+    if sys.version_info < (3, 11):  # noqa: UP036
+        raise ImportError("it is older than Python 3.11")
+    with open(os.path.join(_SITE, "package"), "rb") as file:
+        package = os.fsdecode(file.read())
+    if "opmeter" not in sys.modules and package:
+        # By its path, since the rest of opmeter's own environment must stay out of the program's.
+        spec: Any = importlib.util.spec_from_file_location("opmeter", os.path.join(package, "__init__.py"))
+        sys.modules["opmeter"] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules["opmeter"])
+        except BaseException:
+            del sys.modules["opmeter"]
+            raise
+    try:
+        return importlib.import_module("opmeter._recording")
+    except ModuleNotFoundError:
+        raise ImportError(f"install opmeter's package there, with `{sys.executable} -m pip install`") from None
+
+
+def _tell(problem: str) -> None:
+    """`opmeter record` shows it when the program has ended."""
+    try:
+        with open(os.path.join(_FOLDER, f"{os.getpid()}-{len(problem)}.problem"), "wb") as file:
+            file.write(problem.encode(errors="replace"))
+    except OSError:
+        pass
+
+
+def _run_own_sitecustomize() -> None:
+    """Python imports only the first on its path, which was this one."""
+    sys.path[:] = [entry for entry in sys.path if entry != _SITE]
+    sys.path_importer_cache.pop(_SITE, None)
+    del sys.modules["sitecustomize"]
+    # If there is none, `site` takes the error to mean just that.
+    __import__("sitecustomize")
+
+
+if _FOLDER and not any(type(finder).__name__ == "_OpmeterFinder" for finder in sys.meta_path):
+    sys.meta_path.insert(0, _OpmeterFinder())
+if __name__ == "sitecustomize":
+    _run_own_sitecustomize()
