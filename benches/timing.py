@@ -12,17 +12,17 @@ SAMPLE = 100
 DROPPED_ROUNDS = 5
 
 
-def interleave(rounds: int, sides: Sequence[Side]) -> list[list[int]]:
+def interleave(rounds: int, sides: Sequence[Side], dropped: int = DROPPED_ROUNDS) -> list[list[int]]:
     """For each round, each side's nanoseconds. The sides take turns at going first."""
     results = []
-    for first in range(DROPPED_ROUNDS + rounds):
+    for first in range(dropped + rounds):
         times = [0] * len(sides)
         for at in ((first + step) % len(sides) for step in range(len(sides))):
             began = time.perf_counter_ns()
             sides[at]()
             times[at] = time.perf_counter_ns() - began
         results.append(times)
-    return results[DROPPED_ROUNDS:]
+    return results[dropped:]
 
 
 def show(title: str, ratio: float, detail: str, target: float | None) -> None:

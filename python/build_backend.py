@@ -20,4 +20,4 @@ def build_wheel(
     arguments = maturin.get_maturin_pep517_args(config_settings)
     if "--compatibility" not in arguments:
         arguments += ["--compatibility", "pypi"]
-    return maturin.build_wheel(wheel_directory, {"maturin.build-args": arguments}, metadata_directory)
+    return str(maturin.build_wheel(wheel_directory, {"maturin.build-args": arguments}, metadata_directory))

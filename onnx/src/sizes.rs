@@ -92,10 +92,10 @@ impl<'a> Sizes<'a> {
     /// The shape of each input. `None` for one whose rank the model does not state.
     pub fn shapes(&mut self) -> Result<Vec<Option<Vec<usize>>>> {
         let (graph, dims) = (self.graph, symbolic_dims(self.graph));
-        let mask = Decoder::of(graph).and_then(|decoder| self.open_mask(&decoder).map(|place| (place, decoder)));
-        if let Some((place, decoder)) = &mask {
-            self.default_to_one_token(*place, decoder);
+        if let Some(decoder) = Decoder::of(graph) {
+            self.default_to_one_token(&decoder)?;
         }
+        let mask = Decoder::of(graph).and_then(|decoder| self.open_mask(&decoder).map(|place| (place, decoder)));
         // Defaults that a model needs come first, since another input may share their names.
         for (name, input, axis) in &dims {
             if let Some(size) = needed_size(graph, input, *axis).filter(|_| self.plain_names.contains(name)) {
@@ -135,21 +135,28 @@ impl<'a> Sizes<'a> {
         (!self.known.contains_key(name) || *length == self.dims_of(decoder.tokens)[1]).then_some(place)
     }
 
-    /// A mask of the length `past + 1` says that the decoder was exported to take one token.
-    fn default_to_one_token(&mut self, mask: usize, decoder: &Decoder) {
-        if let (Dim::Symbolic(length), Dim::Symbolic(tokens)) =
-            (&self.dims_of(mask)[1], &self.dims_of(decoder.tokens)[1])
-            && length.replace(' ', "").ends_with("+1")
+    /// A merged decoder, or one whose mask has the length `past + 1`, was exported to take one token after a past.
+    fn default_to_one_token(&mut self, decoder: &Decoder) -> Result<()> {
+        let is_one_more = |dim: &Dim| matches!(dim, Dim::Symbolic(name) if name.replace(' ', "").ends_with("+1"));
+        let takes_one =
+            decoder.uses_past.is_some() || decoder.mask.is_some_and(|mask| is_one_more(&self.dims_of(mask)[1]));
+        if let Dim::Symbolic(tokens) = &self.dims_of(decoder.tokens)[1]
+            && takes_one
+            && self.past_length(decoder)? > 0
         {
             self.or_default(tokens, 1);
         }
+        Ok(())
+    }
+
+    fn past_length(&mut self, decoder: &Decoder) -> Result<usize> {
+        let dims = self.dims_of(decoder.past);
+        let axis = Decoder::past_axis(dims.len());
+        self.length_of(&dims[axis], axis)
     }
 
     fn mask_length(&mut self, decoder: &Decoder) -> Result<usize> {
-        let past = self.dims_of(decoder.past);
-        let axis = Decoder::past_axis(past.len());
-        let past = self.length_of(&past[axis], axis)?;
-        Ok(past.saturating_add(self.length_of(&self.dims_of(decoder.tokens)[1], 1)?))
+        Ok(self.past_length(decoder)?.saturating_add(self.length_of(&self.dims_of(decoder.tokens)[1], 1)?))
     }
 
     fn length_of(&mut self, dim: &Dim, axis: usize) -> Result<usize> {

@@ -97,7 +97,9 @@ def _answer(folder: Path, request: Request) -> dict[str, Any]:
         from opmeter.ort import Profiler
         from opmeter.ort._runtime import onnxruntime
     except ImportError as why:
-        raise Error(f"ONNX Runtime does not load ({why.__cause__}): {sys.executable} -m pip install onnxruntime") from None
+        raise Error(
+            f"ONNX Runtime does not load ({why.__cause__}): {sys.executable} -m pip install onnxruntime"
+        ) from None
 
     model, options = os.fsdecode(bytes(request["model"])), onnxruntime.SessionOptions()
     providers = _providers(request["providers"], onnxruntime.get_available_providers())

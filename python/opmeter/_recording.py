@@ -66,7 +66,8 @@ def hook_ort(_: Any) -> None:
     settings, profilers = _join(), dict[Any, Any]()
 
     def profiler_for(options: Any) -> Any:
-        from opmeter.ort._profiler import Profiler, Threads
+        from opmeter.ort import Profiler
+        from opmeter.ort._own_sessions import Threads
 
         # Calibration and a report's `threads` depend on the thread pool, so each kind of pool has a profiler.
         threads = Threads.of(options)

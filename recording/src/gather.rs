@@ -54,6 +54,11 @@ impl Gathered {
         !self.parts.is_empty()
     }
 
+    /// Whether this one did.
+    pub fn has_process(&self, process: u32) -> bool {
+        self.parts.iter().any(|part| part.process == process)
+    }
+
     /// What is known about runs that no file has.
     pub fn notes(&self) -> Vec<String> {
         let unfinished: BTreeSet<_> =

@@ -3,17 +3,21 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import jsonschema
 import onnx.parser
 import pytest
+from huggingface_hub import hf_hub_download
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ["OPMETER_TEST_BUILD"])
+INSTALLED = Path(sys.executable).with_name("opmeter")
 MODEL = ROOT / "examples/model.onnx"
 FIXTURES = ROOT / "tests/fixtures"
 # Every report must meet today's schema, and that of the first release too.
@@ -49,6 +53,14 @@ def minilm():
     return need(os.environ.get("OPMETER_TEST_MINILM"), "MiniLM")
 
 
+def hub_model(repository, file):
+    """The path of a file on Hugging Face, which is downloaded once."""
+    try:
+        return hf_hub_download(repository, file)
+    except Exception:
+        return need(None, f"{repository}/{file}")
+
+
 def run(*command, status=0, env=None, **options):
     """Runs a command, and checks its status and that no panic shows."""
     env = {**os.environ, **{key: str(value) for key, value in (env or {}).items()}}
@@ -58,8 +70,38 @@ def run(*command, status=0, env=None, **options):
     return done
 
 
+@contextmanager
+def start_as_from_a_terminal(*command, env=None, **options):
+    """Starts a command in a process group of its own, with no signal ignored. Nothing of it outlives the block."""
+
+    def reset_signals():
+        for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+            signal.signal(number, signal.SIG_DFL)
+
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    options |= {"env": {**os.environ, **(env or {})}, "start_new_session": True, "preexec_fn": reset_signals}
+    with subprocess.Popen(list(map(str, command)), **pipes, **options) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
 def cli(*arguments, **options):
     return run(BUILD / "opmeter", *arguments, **options)
+
+
+def installed(*arguments, **options):
+    """The command that the wheel installs."""
+    return run(INSTALLED, *arguments, **options)
 
 
 def module(*arguments, **options):

@@ -16,18 +16,24 @@ print(opmeter.tvm.profile(tvm_models.vm("mlp"), "main", *tvm_models.inputs("mlp"
 """
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
 def test_pip_install(source):
     run(sys.executable, "-m", "venv", "venv")
-    wheel = next(Path(os.environ["OPMETER_CACHE"], "wheels").glob("*.whl"))
+    if source == "sdist":
+        run("maturin", "sdist", "--out", Path.cwd(), cwd=ROOT)
+    files = {"wheel": Path(os.environ["OPMETER_CACHE"], "wheels").glob("*.whl"), "sdist": Path().glob("*.tar.gz")}
+    package = next(files[source]) if source in files else f"git+{ROOT.as_uri()}"
     # A target folder of its own, so that the commit's build never passes for the working tree's.
-    env = {"CARGO_TARGET_DIR": Path(os.environ["OPMETER_CACHE"], "target-pip")}
-    run("venv/bin/pip", "install", wheel if source == "wheel" else f"git+{ROOT.as_uri()}", env=env)
-    assert "Kernel counters" in run("venv/bin/python", "-m", "opmeter", "doctor").stdout
-    # TVM is borrowed from the tests' own environment, which comes last on the path.
+    run("venv/bin/pip", "install", package, env={"CARGO_TARGET_DIR": Path(os.environ["OPMETER_CACHE"], "target-pip")})
+    assert "-none-manylinux_" in next(Path("venv").glob("lib/*/site-packages/opmeter-*/WHEEL")).read_text()
+    assert "Kernel counters" in run("venv/bin/opmeter", "doctor").stdout
+    model = shutil.copy(MODEL, ".")
+    assert "-m pip install onnxruntime" in run("venv/bin/opmeter", "run", model, status=1).stderr
+    # The executors are borrowed from the tests' own environment, which comes last on the path.
     next(Path("venv").glob("lib/*/site-packages")).joinpath("tvm.pth").write_text(sysconfig.get_path("purelib"))
     shutil.copy(Path(__file__).with_name("tvm_models.py"), ".")
     assert "matmul" in run("venv/bin/python", "-c", SCRIPT).stdout
+    assert "attn.softmax" in run("venv/bin/opmeter", "run", model).stdout
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import FIXTURES, checked, module, run
+from support import FIXTURES, MODEL, checked, module, run
 
 import opmeter
 
@@ -85,7 +85,7 @@ def test_a_report_becomes_a_frame_a_diff_a_merge_and_a_notebook_cell():
 def test_the_commands_come_with_the_package():
     assert "yes  duration" in module("list", "duration").stdout and "Kernel counters" in module("doctor").stdout
     assert "fused_nn_dense" in module("report", FIXTURES / "tvm/cpu_small.json").stdout
-    assert "opmeter.ort.profile" in module("run", "model.onnx", status=2).stderr
+    assert "executor=onnxruntime" in module("run", MODEL).stdout
 
 
 def test_a_script_is_not_started_with_bad_settings_and_one_without_a_model_is_told_so():
@@ -97,7 +97,7 @@ def test_a_script_is_not_started_with_bad_settings_and_one_without_a_model_is_to
     assert done.stdout == "__main__ ['script.py', '-e', 'x']\n" and "nothing was measured" in done.stderr
 
 
-def test_a_forked_child_does_not_write_the_parents_output():
+def test_a_forked_childs_runs_join_its_parents_in_one_output():
     Path("script.py").write_text("""
 import os, sys, tvm_models
 vm, inputs = tvm_models.vm("mlp"), tvm_models.inputs("mlp")
@@ -108,4 +108,4 @@ if os.fork() == 0:
 assert os.wait()[1] == 0 and not os.path.exists("r.json")
 """)
     done = module("-o", "r.json", "script.py", env={"PYTHONPATH": Path(__file__).parent})
-    assert done.stdout.count("\nTotal") == 1 and checked(Path("r.json"))["configuration"]["runs"] == 1
+    assert done.stdout.count("\nTotal") == 1 and checked(Path("r.json"))["configuration"]["runs"] == 2

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import resource
 import signal
 import subprocess
@@ -113,7 +114,7 @@ def test_a_config_reads_the_same_however_it_was_saved(text):
         ("empty.onnx", "it is empty"),
         ("unsupported.onnx", "Frobnicate"),
         ("ok.onnx --input image=wrong.npy", "must have the shape [batch, 3, 64, 64], but wrong.npy has [1, 3, 8, 8]"),
-        ("ok.onnx --input image=double.npy", "must have the type F32"),
+        ("ok.onnx --input image=double.npy", "must have the type float32"),
         ("ok.onnx --input image=empty.onnx", "cannot read empty.onnx as .npy"),
         ("ok.onnx --input imag=wrong.npy", "did you mean `image`?"),
         ("ok.onnx --dim bach=2", "did you mean `batch`?"),
@@ -165,7 +166,7 @@ def test_a_closed_pipe_ends_quietly():
     assert done.returncode == 0 and b"error" not in done.stderr
 
 
-def test_long_work_shows_a_bar_and_ctrl_c_leaves_the_older_file():
+def test_long_work_shows_a_bar_and_ctrl_c_saves_the_runs_that_had_finished():
     Path("r.json").write_text("older")
     ours, theirs = pty.openpty()
     command = [BUILD / "opmeter", "run", MODEL, "--runs", "99999999", "-o", "r.json"]
@@ -177,10 +178,12 @@ def test_long_work_shows_a_bar_and_ctrl_c_leaves_the_older_file():
     with subprocess.Popen(command, stderr=theirs, env={"TERM": "xterm"}, preexec_fn=as_in_a_terminal) as process:
         os.close(theirs)
         seen = b""
-        while b"/200000000" not in seen:
+        while not re.search(rb"run ([3-9]|\d\d+)/200000000", seen):
             seen += os.read(ours, 4096)
         process.send_signal(signal.SIGINT)
-    assert process.returncode == -signal.SIGINT and os.listdir() == ["r.json"] and Path("r.json").read_text() == "older"
+    assert process.returncode == -signal.SIGINT and os.listdir() == ["r.json"]
+    data = checked(Path("r.json"))
+    assert row(data, "attn.softmax")["calls"] == data["runs"]["counted"] and "interrupted" in data["notes"][-1]
 
 
 def test_a_file_is_replaced_and_never_written_in_place():

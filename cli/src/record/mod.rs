@@ -141,7 +141,7 @@ impl Watch<'_> {
 
     fn report(&self, gathered: opmeter::Result<Gathered>) -> Success {
         match gathered {
-            Ok(gathered) => self.delivery.deliver(&gathered, &Vec::from_iter(self.strays.notes())),
+            Ok(gathered) => self.delivery.deliver(&gathered, &self.strays.notes(&gathered)),
             Err(why) => {
                 tell("error", &why.to_string());
                 Success::No

@@ -111,6 +111,8 @@ fn ask(
         Launch::new(&[program.python_module("opmeter._driver"), vec![folder.path().into()]].concat(), simulated)?;
     // What the model or ONNX Runtime prints must not end up in a report on stdout.
     launch.command.stdin(Stdio::null()).stdout(std::io::stderr());
+    // numpy's own threads would spin beside the first runs, and be counted with the model's.
+    launch.command.env("OPENBLAS_NUM_THREADS", "1");
     tie_to_this_process(&mut launch.command);
     defer_interruptions();
     let child = launch.spawn().map_err(|why| if simulated.is_some() { why } else { why.context(NO_PACKAGE) })?;

@@ -159,7 +159,9 @@ def initialise(
         take(providers, provider_options)
         is_set_up = True
         if loaded.owner._is_recorded and loaded.model is None:
-            unit = request("recording_claim_unit", description=", ".join([loaded.description, *session.get_providers()]))
+            unit = request(
+                "recording_claim_unit", description=", ".join([loaded.description, *session.get_providers()])
+            )
     finally:
         names = {"replaced_model": loaded.model, "file_name": loaded.file_name, "unit": unit}
         made = request("ort_take_session", is_set_up=is_set_up, **names)

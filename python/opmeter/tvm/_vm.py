@@ -123,7 +123,14 @@ class Profiler(Base):
 
     __module__ = "opmeter.tvm"
 
-    def __init__(self, _vm: Any, _settings: Settings, _builtins: bool = True, _library: StrPath | None = None, _unit: str | None = None) -> None:
+    def __init__(
+        self,
+        _vm: Any,
+        _settings: Settings,
+        _builtins: bool = True,
+        _library: StrPath | None = None,
+        _unit: str | None = None,
+    ) -> None:
         """`_unit` says what the VM is in a recorded process."""
         super().__init__(_settings)
         _claim(_vm)

@@ -35,24 +35,36 @@ impl Line<'_> {
         });
     }
 
-    fn values(&self) -> impl DoubleEndedIterator<Item = Option<f64>> {
-        self.figures.iter().map(|figure| (*figure)?.value)
+    fn value(&self, setting: usize) -> Option<f64> {
+        self.figures[setting]?.value
     }
 
     fn greatest(&self) -> f64 {
-        self.values().flatten().fold(f64::NEG_INFINITY, f64::max)
+        (0..self.figures.len()).filter_map(|setting| self.value(setting)).fold(f64::NEG_INFINITY, f64::max)
     }
 
-    fn cells(&self, name: &str, metric: &Metric) -> Vec<String> {
+    fn cells(&self, name: &str, metric: &Metric, axes: &[Axis]) -> Vec<String> {
         let mut cells = vec![printable(name), printable(if self.op == name { "" } else { self.op })];
         for figure in &self.figures {
             cells.push(figure.map_or("-".into(), |figure| marked(figure.value, figure.status, metric)));
         }
-        let growth =
-            self.values().next_back().flatten().zip(self.values().next().flatten()).map(|(last, first)| last / first);
-        cells.push(growth.filter(|growth| growth.is_finite()).map_or(String::new(), |growth| format!("{growth:.2}x")));
+        for end in axes.iter().filter_map(|axis| axis.end) {
+            let growth = self.value(end).zip(self.value(0)).map(|(last, first)| last / first);
+            cells.push(
+                growth.filter(|growth| growth.is_finite()).map_or(String::new(), |growth| format!("{growth:.2}x")),
+            );
+        }
         cells
     }
+}
+
+/// One thing that is swept.
+struct Axis {
+    name: String,
+    /// In each setting.
+    values: Vec<String>,
+    /// The last setting that differs from the first in this alone.
+    end: Option<usize>,
 }
 
 /// `None` unless the report is of a sweep, and has a metric that adds up.
@@ -81,13 +93,14 @@ pub fn render(report: &Report, view: &View) -> Option<Body> {
         }
     }
 
-    let mut cells = titles(&report.phases);
+    let axes = axes(&report.phases);
+    let mut cells = titles(&axes)?;
     let title_lines = cells.len();
-    cells.extend(lines.iter().map(|(name, line)| line.cells(name, metric)));
+    cells.extend(lines.iter().map(|(name, line)| line.cells(name, metric, &axes)));
     if !folded.is_empty() {
-        cells.push(rest.cells(&format!("({} more rows)", folded.len()), metric));
+        cells.push(rest.cells(&format!("({} more rows)", folded.len()), metric, &axes));
     }
-    cells.push(total.cells("Total", metric));
+    cells.push(total.cells("Total", metric, &axes));
     if let Some(terminal) = view.width {
         cut_names(&mut cells, terminal);
     }
@@ -99,12 +112,12 @@ pub fn render(report: &Report, view: &View) -> Option<Body> {
     text.insert(title_lines, &rule);
     let name = if metric.name == WALL_CLOCK { "Duration" } else { &metric.name };
     let heading =
-        format!("{name} in each setting. Growth is the last over the first; `--phase SETTING` shows one in full.");
+        format!("{name} in each setting. Each ratio is to the first setting. `--phase SETTING` shows one in full.");
     Some(Body { text: wrap(&heading, view.width) + &text.join("\n") + "\n", is_cut: !folded.is_empty() })
 }
 
-/// One line for each thing that is swept, with its value in each setting. A setting is named `A=1 B=2`.
-fn titles(settings: &[ModelPhase]) -> Vec<Vec<String>> {
+/// A setting is named `A=1 B=2`.
+fn axes(settings: &[ModelPhase]) -> Vec<Axis> {
     let mut by_name = IndexMap::<String, Vec<String>>::new();
     for (place, setting) in settings.iter().enumerate() {
         let mut pieces = setting.phase.split('=');
@@ -116,12 +129,34 @@ fn titles(settings: &[ModelPhase]) -> Vec<Vec<String>> {
             name = next_name;
         }
     }
-    let mut lines = Vec::new();
-    for (name, values) in by_name {
-        let growth = if lines.is_empty() { "Growth" } else { "" };
-        lines.push([vec![name, String::new()], values, vec![growth.into()]].concat());
+    let mut axes = Vec::new();
+    for (name, values) in &by_name {
+        let differs_only_here =
+            |&setting: &usize| by_name.iter().all(|(other, values)| (values[setting] != values[0]) == (other == name));
+        axes.push(Axis {
+            name: name.clone(),
+            values: values.clone(),
+            end: (0..settings.len()).rfind(differs_only_here),
+        });
     }
-    lines
+    axes
+}
+
+/// One line for each axis. The column of its ratio is titled on that line, as `16 to 256`.
+fn titles(axes: &[Axis]) -> Option<Vec<Vec<String>>> {
+    let mut lines = Vec::new();
+    for axis in axes {
+        let mut line = [vec![axis.name.clone(), String::new()], axis.values.clone()].concat();
+        for (other, end) in axes.iter().filter_map(|other| Some((other, other.end?))) {
+            line.push(if other.name == axis.name {
+                format!("{} to {}", axis.values[0], axis.values[end])
+            } else {
+                String::new()
+            });
+        }
+        lines.push(line);
+    }
+    (!lines.is_empty()).then_some(lines)
 }
 
 fn cut_names(lines: &mut [Vec<String>], terminal: usize) {
