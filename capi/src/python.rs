@@ -3,7 +3,7 @@
 
 use crate::boundary::{owned_text, required};
 use facade::{Config, DiffOptions, Error, ErrorKind, Format, FunctionOptions, Report, ReportExt, Result, View};
-use opmeter_cli::{Program, Python};
+use opmeter_cli::{Invocation, Python};
 use opmeter_core::executor::HOST_DEVICE;
 use opmeter_core::{Settings, Subject, split_metrics};
 use opmeter_job::{Control, Destinations, Job};
@@ -44,7 +44,9 @@ enum Request {
         report: String,
         unit: String,
     },
-    RecordingPrepareToEnd {},
+    RecordingSetEnding {
+        is_ending: bool,
+    },
     RecordingGuardSignals {},
     Function {
         settings: Settings,
@@ -175,7 +177,7 @@ pub unsafe extern "C" fn opmeter_python(
 /// For `Py_AtExit`, which takes a C function.
 #[unsafe(no_mangle)]
 pub extern "C" fn opmeter_python_prepare_to_end() {
-    opmeter_recording::prepare_to_end();
+    opmeter_recording::set_ending(true);
 }
 
 fn bad_argument(why: &serde_json::Error) -> Error {
@@ -200,18 +202,28 @@ fn answer(request: Request, callback: Option<Callback>) -> Result<Value> {
         Request::Resolve { settings, file, outputs } => resolve(settings, file, outputs)?,
         Request::Main { arguments, interpreter, package, takes_scripts } => {
             let python = Python { interpreter: words(interpreter), package: OsString::from_vec(package).into() };
-            opmeter_cli::main(words(arguments), &Program::Package { python, takes_scripts }).into()
+            opmeter_cli::main(words(arguments), &Invocation::Package { python, takes_scripts }).into()
         }
         Request::RecordingSettings {} => {
             serde_json::to_value(&opmeter_recording::instructions()?.settings).map_err(|why| bad_argument(&why))?
         }
         Request::RecordingClaimUnit { description } => opmeter_recording::claim_unit(&description)?.into(),
-        Request::RecordingProblem { text } => opmeter_recording::add_problem(&text).into(),
-        Request::RecordingRemoteReport { report, unit } => {
-            opmeter_recording::add_remote_report(Report::from_json(&report)?, &unit)?.into()
+        Request::RecordingProblem { text } => {
+            opmeter_recording::add_problem(&text);
+            Value::Null
         }
-        Request::RecordingPrepareToEnd {} => opmeter_recording::prepare_to_end().into(),
-        Request::RecordingGuardSignals {} => opmeter_recording::guard_fatal_signals().into(),
+        Request::RecordingRemoteReport { report, unit } => {
+            opmeter_recording::add_remote_report(Report::from_json(&report)?, &unit)?;
+            Value::Null
+        }
+        Request::RecordingSetEnding { is_ending } => {
+            opmeter_recording::set_ending(is_ending);
+            Value::Null
+        }
+        Request::RecordingGuardSignals {} => {
+            opmeter_recording::guard_fatal_signals();
+            Value::Null
+        }
         Request::Function { settings, options } => {
             let mut function = PythonFunction { callback: required(callback, "callback")?, has_raised: false };
             let options = FunctionOptions::from_json(options)?;
@@ -226,7 +238,8 @@ fn answer(request: Request, callback: Option<Callback>) -> Result<Value> {
         }
         Request::Deliver { report, outputs } => {
             let job = Job::to_deliver(Destinations { files: outputs, format: None })?;
-            job.deliver(&Report::from_json(&report)?, &View::new(), 1).into_result()?.into()
+            job.deliver(&Report::from_json(&report)?, &View::new(), 1).into_result()?;
+            Value::Null
         }
         Request::Diff { old, new, metrics, by, phase, threshold } => {
             let mut options = DiffOptions::new().metrics(metrics).threshold(threshold);

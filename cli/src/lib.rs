@@ -3,17 +3,17 @@
 mod args;
 mod doctor;
 mod flags;
+mod invocation;
 mod list;
 mod output;
 mod plugin;
-mod program;
 mod record;
 mod reports;
 mod run;
 mod signals;
 mod simulate;
 
-pub use program::{Program, Python};
+pub use invocation::{Invocation, Python};
 
 use anyhow::Result;
 use args::{Arguments, Command, PluginCommand};
@@ -23,13 +23,13 @@ use std::ffi::OsString;
 use std::path::Path;
 
 /// Runs a command line, and returns its exit status.
-pub fn main(arguments: Vec<OsString>, program: &Program) -> u8 {
+pub fn main(arguments: Vec<OsString>, invocation: &Invocation) -> u8 {
     opmeter_sdk::export::silence_panics();
-    let work = || match program {
-        Program::Package { python, takes_scripts: true } if !starts_with_command(&arguments) => {
+    let work = || match invocation {
+        Invocation::Package { python, takes_scripts: true } if !starts_with_command(&arguments) => {
             record::script(Script::try_parse_from(record::with_separator(&arguments))?, python)
         }
-        _ => dispatch(&arguments, program),
+        _ => dispatch(&arguments, invocation),
     };
     let why = match opmeter_sdk::host::catch_panic(work) {
         Ok(Ok(status)) => return status,
@@ -56,17 +56,17 @@ fn starts_with_command(arguments: &[OsString]) -> bool {
     }
 }
 
-fn dispatch(arguments: &[OsString], program: &Program) -> Result<u8> {
+fn dispatch(arguments: &[OsString], invocation: &Invocation) -> Result<u8> {
     match Arguments::try_parse_from([OsString::from("opmeter")].iter().chain(arguments))?.command {
-        Command::Run(run) => run::run(*run, program, arguments),
-        Command::Record(record) => record::record(*record, program),
+        Command::Run(run) => run::run(*run, invocation, arguments),
+        Command::Record(record) => record::record(*record, invocation),
         Command::List(list) => list::list(list),
         Command::Doctor => doctor::doctor(),
         Command::Report(report) => reports::report(report),
         Command::Diff(diff) => reports::diff(diff),
         Command::Plugin(PluginCommand::New { dir, lang }) => plugin::new(&dir, lang),
         Command::Plugin(PluginCommand::Check { lib, timeout, only: None }) => {
-            plugin::check(&lib, timeout, &program.itself())
+            plugin::check(&lib, timeout, &invocation.itself())
         }
         Command::Plugin(PluginCommand::Check { lib, only: Some(check), .. }) => plugin::check_one(&lib, &check),
     }

@@ -1,8 +1,8 @@
 //! The `opmeter` command.
 
-use opmeter_cli::Program;
+use opmeter_cli::Invocation;
 
 fn main() -> std::process::ExitCode {
-    let program = Program::Binary(std::env::current_exe().unwrap_or("opmeter".into()));
-    opmeter_cli::main(std::env::args_os().skip(1).collect(), &program).into()
+    let invocation = Invocation::Binary(std::env::current_exe().unwrap_or("opmeter".into()));
+    opmeter_cli::main(std::env::args_os().skip(1).collect(), &invocation).into()
 }

@@ -63,9 +63,13 @@ fn name_in_model(graph: &Graph, typed: &str) -> Result<String> {
 
 impl<'a> Sizes<'a> {
     pub fn new(graph: &'a Graph, chosen: &[(String, usize)]) -> Result<Self> {
-        let mut known = BTreeMap::new();
+        let (mut known, mut spellings) = (BTreeMap::new(), BTreeMap::new());
         for (typed, size) in chosen {
-            known.insert(name_in_model(graph, typed)?, *size);
+            let name = name_in_model(graph, typed)?;
+            if let Some(other) = spellings.insert(name.clone(), typed) {
+                bail!("`{other}` and `{typed}` are the same dimension; give --dim for only one of them");
+            }
+            known.insert(name, *size);
         }
         let names = symbolic_dims(graph).into_iter().map(|(name, ..)| name);
         let plain_names = names.filter(|name| Expression::parse(name).is_none()).collect();

@@ -36,13 +36,15 @@ def _providers(typed: list[str], available: list[str]) -> list[str]:
     for name in (part.strip() for text in typed or ["CPU"] for part in text.split(",")):
         if (short_name := name.lower().removesuffix(_SUFFIX.lower())) not in by_short_name:
             known = ", ".join(it.removesuffix(_SUFFIX) for it in available)
-            raise Error(f"this ONNX Runtime has no provider `{name}` (it has {known}); CUDA needs onnxruntime-gpu")
+            remedy = "; install onnxruntime-gpu in its place" if short_name in ("cuda", "tensorrt") else ""
+            raise Error(f"this ONNX Runtime has no provider `{name}` (it has {known}){remedy}")
         chosen.append(by_short_name[short_name])
     return chosen
 
 
 def _described(declared: Any) -> dict[str, Any]:
-    element, names = declared.type.rstrip(")").rpartition("tensor(")[2], _ELEMENTS.split()
+    element = declared.type.rstrip(")").rpartition("tensor(")[2]
+    names = _ELEMENTS.split()
     return {
         "name": declared.name,
         "element": names.index(element) if element in names else 0,
@@ -101,7 +103,8 @@ def _answer(folder: Path, request: Request) -> dict[str, Any]:
             f"ONNX Runtime does not load ({why.__cause__}): {sys.executable} -m pip install onnxruntime"
         ) from None
 
-    model, options = os.fsdecode(bytes(request["model"])), onnxruntime.SessionOptions()
+    model = os.fsdecode(bytes(request["model"]))
+    options = onnxruntime.SessionOptions()
     providers = _providers(request["providers"], onnxruntime.get_available_providers())
     options.intra_op_num_threads = request.get("threads", 1)
     # Errors come as exceptions too, and are shown once.

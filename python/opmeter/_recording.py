@@ -9,42 +9,26 @@ import ctypes
 import functools
 import importlib
 import os
-import posix
-import zlib
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from opmeter._bridge import LIBRARY, request
 from opmeter._config import Settings
 from opmeter._profiler import Recording
+from opmeter._units import describe_executable, remember_loaded_files
 
 
 def _tell(problem: str) -> None:
     request("recording_problem", text=problem.encode(errors="replace").decode())
 
 
-def _prepare_to_end() -> None:
-    request("recording_prepare_to_end")
-
-
-def _saving_first(end: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(end)
-    def save_and_end(*arguments: Any, **keywords: Any) -> Any:
-        _prepare_to_end()
-        return end(*arguments, **keywords)
-
-    return save_and_end
+def set_ending(is_ending: bool) -> None:
+    request("recording_set_ending", is_ending=is_ending)
 
 
 @functools.cache
 def _join() -> Settings:
-    """Hooks the ways in which Python ends a process with no `exit`, and gives what to measure."""
+    """Hooks the ways in which Python has a signal end the process, and gives what to measure."""
     settings: Settings = request("recording_settings")
-    for name in ("_exit", "execv", "execve"):
-        replacement = _saving_first(getattr(posix, name))
-        setattr(posix, name, replacement)
-        setattr(os, name, replacement)
 
     # After a `KeyboardInterrupt`, Python's last act is to die of SIGINT. This comes just before, after all of `atexit`.
     ctypes.pythonapi.Py_AtExit(ctypes.CDLL(str(LIBRARY)).opmeter_python_prepare_to_end)
@@ -63,7 +47,8 @@ def _join() -> Settings:
 
 
 def hook_ort(_: Any) -> None:
-    settings, profilers = _join(), dict[Any, Any]()
+    settings = _join()
+    profilers: dict[Any, Any] = {}
 
     def profiler_for(options: Any) -> Any:
         from opmeter.ort import Profiler
@@ -84,7 +69,9 @@ def hook_ort(_: Any) -> None:
 
 
 def hook_tvm(module: Any) -> None:
-    settings, initialise = _join(), module.VirtualMachine.__init__
+    settings = _join()
+    remember_loaded_files()
+    initialise = module.VirtualMachine.__init__
 
     @functools.wraps(initialise)
     def initialise_and_attach(vm: Any, *args: Any, **kwargs: Any) -> None:
@@ -100,19 +87,10 @@ def hook_tvm(module: Any) -> None:
 def _attach_to_vm(vm: Any, executable: Any, settings: Settings) -> None:
     from opmeter.tvm import Profiler
 
-    unit = request("recording_claim_unit", description=_describe_executable(executable))
+    unit = request("recording_claim_unit", description=describe_executable(executable))
     profiler = Profiler(vm, settings, _unit=unit)
     if profiler._link.is_remote:
         atexit.register(_save_remote_report, profiler, unit, os.getpid())
-
-
-def _describe_executable(executable: Any) -> str:
-    """By its bytecode and its constants' shapes, which are the same in each process that loads it."""
-    module = getattr(executable, "mod", executable)
-    with suppress(Exception):
-        checksum = zlib.crc32((str(module["stats"]()) + str(module["as_text"]())).encode())
-        return f"the executable with the checksum {checksum:08x}"
-    return f"the executable at {id(executable):#x} in process {os.getpid()}"
 
 
 def _save_remote_report(profiler: Any, unit: str, process: int) -> None:

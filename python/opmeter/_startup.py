@@ -5,6 +5,7 @@ variable, `opmeter.pth` runs the copy. It may run in any Python 3, with or witho
 """
 
 import os
+import posix
 import sys
 
 TYPE_CHECKING = False
@@ -15,6 +16,8 @@ _SITE = os.path.dirname(__file__)
 _FOLDER = os.environ.get("OPMETER_RECORDING", "")
 # For each module of an executor, the function of `opmeter._recording` that hooks it.
 _HOOKS = {"onnxruntime": "hook_ort", "tvm.runtime.vm": "hook_tvm"}
+# `opmeter._recording`, once an executor has been imported.
+_recording: "Any" = None
 
 
 class _OpmeterFinder:
@@ -40,11 +43,13 @@ class _Loader:
         return getattr(self._loader, name)
 
     def exec_module(self, module: "Any") -> None:
+        global _recording
         name = module.__spec__.name
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         try:
-            getattr(_import_recording(), _HOOKS[name])(module)
+            _recording = _import_recording()
+            getattr(_recording, _HOOKS[name])(module)
         except Exception as why:
             _tell(f"{name.split('.')[0]} was not profiled in {sys.executable}: {why}")
 
@@ -68,7 +73,7 @@ def _import_recording() -> "Any":
     try:
         return importlib.import_module("opmeter._recording")
     except ModuleNotFoundError:
-        raise ImportError(f"install opmeter's package there, with `{sys.executable} -m pip install`") from None
+        raise ImportError(f"install opmeter there: in its checkout, run `{sys.executable} -m pip install .`") from None
 
 
 def _tell(problem: str) -> None:
@@ -78,6 +83,27 @@ def _tell(problem: str) -> None:
             file.write(problem.encode(errors="replace"))
     except OSError:
         pass
+
+
+def _save_before(name: str) -> None:
+    """Wraps a function of `os` that ends the process with no `exit`. The program may import it before any executor."""
+    end = getattr(posix, name)
+
+    def save_and_end(*arguments: "Any", **keywords: "Any") -> "Any":
+        if _recording is None:
+            return end(*arguments, **keywords)
+        _recording.set_ending(True)
+        try:
+            return end(*arguments, **keywords)
+        finally:
+            _recording.set_ending(False)
+
+    for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
+        setattr(save_and_end, attribute, getattr(end, attribute))
+    setattr(posix, name, save_and_end)
+    setattr(os, name, save_and_end)
+    if end in os.supports_fd:
+        os.supports_fd.add(save_and_end)
 
 
 def _run_own_sitecustomize() -> None:
@@ -91,5 +117,7 @@ def _run_own_sitecustomize() -> None:
 
 if _FOLDER and not any(type(finder).__name__ == "_OpmeterFinder" for finder in sys.meta_path):
     sys.meta_path.insert(0, _OpmeterFinder())
+    for _name in ("_exit", "execv", "execve"):
+        _save_before(_name)
 if __name__ == "sitecustomize":
     _run_own_sitecustomize()

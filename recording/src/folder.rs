@@ -2,7 +2,10 @@
 
 use opmeter_core::{Error, ErrorKind, Report, Result, Settings};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::fs::{remove_file, rename};
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 /// The environment variable that holds the folder's path. The Python package knows it too.
@@ -11,15 +14,17 @@ const INSTRUCTIONS: &str = "instructions";
 const PART: &str = "part";
 /// The extension of a file with one line about what could not be profiled. The Python package writes those too.
 const PROBLEM: &str = "problem";
+/// The extension of a link whose target says why a part could not be saved. It needs no space and no descriptor.
+const UNSAVED: &str = "unsaved";
 
 /// What each process is to do.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Instructions {
-    /// opmeter's, since the files are in no stable format.
+    /// The version of opmeter that is recording. Each process must have the same, since these files have no stable format.
     pub version: String,
     /// What to measure.
     pub settings: Settings,
-    /// The id of the process whose child tells its sessions apart even when they are of one model, if there is one.
+    /// The process id of `python -m opmeter`. Its direct child gets a report for each session, even of the same model.
     pub parent_of_script: Option<u32>,
     /// Whether to save every second. A simulator would count that work as the program's.
     pub saves_periodically: bool,
@@ -58,8 +63,23 @@ impl Folder {
     /// Replaces the part with this number, whole or not at all.
     pub(crate) fn write_part(&self, number: u64, part: &Part) -> io::Result<()> {
         let unfinished = self.0.join(format!("{number:020}-{}", part.process));
-        write_json(&unfinished, part)?;
-        std::fs::rename(&unfinished, unfinished.with_extension(PART))
+        let written = write_json(&unfinished, part).and_then(|()| rename(&unfinished, unfinished.with_extension(PART)));
+        // If these fail too, the earlier part still says that runs may be missing.
+        let _ = remove_file(unfinished.with_extension(UNSAVED));
+        if let Err(why) = &written {
+            let _ = remove_file(&unfinished);
+            let _ = symlink(why.to_string(), unfinished.with_extension(UNSAVED));
+        }
+        written
+    }
+
+    /// Why the last save failed, by process id.
+    pub(crate) fn unsaved(&self) -> Result<BTreeMap<u32, String>> {
+        let cause = |link: &PathBuf| {
+            let (_, process) = link.file_stem()?.to_str()?.split_once('-')?;
+            Some((process.parse().ok()?, link.read_link().ok()?.display().to_string()))
+        };
+        Ok(self.files(UNSAVED)?.iter().filter_map(cause).collect())
     }
 
     pub(crate) fn write_problem(&self, number: u64, text: &str) -> io::Result<()> {

@@ -14,6 +14,8 @@ const MOST_LISTED: usize = 8;
 /// What a program's processes have saved so far.
 pub struct Gathered {
     parts: Vec<Part>,
+    /// The processes whose last save failed.
+    unsaved: BTreeSet<u32>,
     /// What could not be profiled, and why.
     pub problems: IndexSet<String>,
 }
@@ -34,7 +36,15 @@ fn listed(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> St
 impl Gathered {
     /// Reads the folder. A file that cannot be read becomes a problem.
     pub fn read(folder: &Folder) -> Result<Self> {
-        let mut gathered = Self { parts: Vec::new(), problems: folder.problems()?.into_iter().collect() };
+        let problems = folder.problems()?.into_iter().collect();
+        let mut gathered = Self { parts: Vec::new(), unsaved: BTreeSet::new(), problems };
+        for (process, why) in folder.unsaved()? {
+            gathered.unsaved.insert(process);
+            gathered.problems.insert(format!(
+                "runs are missing, because a process could not save its profile under {}: {why}",
+                std::env::temp_dir().display()
+            ));
+        }
         for part in folder.parts()? {
             match part {
                 Ok(part) => gathered.parts.push(part),
@@ -54,15 +64,15 @@ impl Gathered {
         !self.parts.is_empty()
     }
 
-    /// Whether this one did.
+    /// Whether the process with this id has saved a profile.
     pub fn has_process(&self, process: u32) -> bool {
         self.parts.iter().any(|part| part.process == process)
     }
 
     /// What is known about runs that no file has.
     pub fn notes(&self) -> Vec<String> {
-        let unfinished: BTreeSet<_> =
-            self.parts.iter().filter(|part| !part.is_final).map(|part| part.process).collect();
+        let unfinished = self.parts.iter().filter(|part| !part.is_final).map(|part| part.process);
+        let unfinished: BTreeSet<_> = unfinished.filter(|process| !self.unsaved.contains(process)).collect();
         let (running, lost): (Vec<_>, Vec<_>) = unfinished.into_iter().partition(|&process| is_running(process));
         let mut notes = Vec::new();
         if !running.is_empty() {

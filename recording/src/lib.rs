@@ -18,6 +18,6 @@ mod unit;
 
 pub use folder::{Folder, Instructions, VARIABLE};
 pub use gather::Gathered;
-pub use process::{Held, Recorded, add_problem, add_remote_report, claim_unit, instructions, prepare_to_end};
+pub use process::{Held, Recorded, add_problem, add_remote_report, claim_unit, instructions, set_ending};
 pub use saver::{SAVE_PERIOD, die_of};
 pub use signals::guard_fatal_signals;

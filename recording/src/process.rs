@@ -49,10 +49,10 @@ pub fn add_problem(text: &str) {
     }
 }
 
-/// Saves all that this process has measured. It may go on running, and is then saved again.
-pub fn prepare_to_end() {
+/// Saves all that this process has measured, with whether it is about to end. After a failed `exec` it is not.
+pub fn set_ending(is_ending: bool) {
     if let Some(saver) = SAVER.get() {
-        saver.save(true);
+        saver.set_ending(is_ending);
     }
 }
 
@@ -92,7 +92,7 @@ pub struct Recorded {
     recording: &'static Recording,
     executor: Executor,
     cause_of_unseen: Option<&'static str>,
-    /// That of the process which made this.
+    /// The profiler from before any fork.
     first: Arc<Profiler>,
     current: PerProcess<Arc<Profiler>>,
 }

@@ -23,6 +23,8 @@ pub struct Saver {
     entries: Mutex<Vec<Entry>>,
     /// `None` if it could not be started.
     thread: OnceLock<Option<Running>>,
+    /// Whether the process is about to end, so that any save may be its last.
+    is_ending: AtomicBool,
     /// The signal that is to end the process once all is saved, or zero.
     fatal_signal: AtomicI32,
 }
@@ -71,7 +73,7 @@ extern "C" fn become_free() {
 
 extern "C" fn save_at_exit() {
     if let Some(saver) = SAVER.get() {
-        saver.save(true);
+        saver.set_ending(true);
     }
 }
 
@@ -102,6 +104,7 @@ impl Saver {
             saves_periodically,
             entries: Mutex::default(),
             thread: OnceLock::new(),
+            is_ending: AtomicBool::new(false),
             fatal_signal: AtomicI32::new(0),
         });
         saver.thread.get_or_init(|| saver.start());
@@ -136,10 +139,10 @@ impl Saver {
         loop {
             std::thread::park_timeout(SAVE_PERIOD);
             match self.fatal_signal.load(SeqCst) {
-                0 if self.saves_periodically => self.save(false),
+                0 if self.saves_periodically => self.save(),
                 0 => (),
                 signal => {
-                    self.save(true);
+                    self.set_ending(true);
                     die_of(signal);
                 }
             }
@@ -162,9 +165,15 @@ impl Saver {
         lock(&self.entries).push(entry);
     }
 
-    /// `is_final` is whether the process is about to end.
-    pub fn save(&self, is_final: bool) {
+    /// Says whether the process is about to end, and saves that with all that it has measured.
+    pub fn set_ending(&self, is_ending: bool) {
+        self.is_ending.store(is_ending, SeqCst);
+        self.save();
+    }
+
+    fn save(&self) {
         become_busy();
+        let is_final = self.is_ending.load(SeqCst);
         // Nothing can be done about a panic here, and the report says that runs may be missing.
         let _ = catch_panic(|| {
             for entry in lock(&self.entries).iter_mut() {
@@ -176,7 +185,7 @@ impl Saver {
 
     fn save_one(&self, entry: &mut Entry, is_final: bool) {
         let state = State { ended_runs: entry.profiler.ended_runs(), is_final };
-        if entry.saved.is_some_and(|saved| saved.ended_runs == state.ended_runs && (saved.is_final || !is_final)) {
+        if entry.saved == Some(state) {
             return;
         }
         if let Err(why) = check_files_were_written(&entry.profiler) {
@@ -190,7 +199,7 @@ impl Saver {
             Ok(()) => entry.saved = Some(state),
             // `opmeter record` has ended, and this process runs on with nobody to read its reports.
             Err(why) if why.kind() == std::io::ErrorKind::NotFound => entry.profiler.set_enabled(false),
-            // The next save tries again.
+            // The folder has the cause, and the next save tries again.
             Err(_) => (),
         }
     }

@@ -14,6 +14,10 @@ const LEAST_PROGRESS: Duration = Duration::from_millis(10);
 
 /// Call it again whenever the program may have put a signal back to its default.
 pub fn guard_fatal_signals() {
+    // The first process of a container ignores the signals that it has left at their default.
+    if std::process::id() == 1 {
+        return;
+    }
     for signal in FATAL {
         // SAFETY: the records are plain data, and the handler does only what a handler may.
         unsafe {

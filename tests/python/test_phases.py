@@ -213,4 +213,4 @@ def test_a_block_inside_a_decorated_generator_is_suspended_with_it():
 def test_a_scripts_model_with_no_counted_run_is_named():
     Path("script.py").write_text(SCRIPT)
     done = module("--warmup", 1, "-o", "r.json", "script.py", env={"PYTHONPATH": TESTS})
-    assert "'main' has no report" in done.stderr and "1 warmup" in done.stderr and not Path("r.2.json").exists()
+    assert "'main' has no report" in done.stderr and "1 warm-up" in done.stderr and not Path("r.2.json").exists()

@@ -172,6 +172,38 @@ def test_each_model_phase_and_executor_has_its_name_in_one_report():
     )
 
 
+@pytest.mark.parametrize("is_exported", [False, True])
+def test_two_builds_of_one_tvm_model_are_two_models(is_exported):
+    body = f"""
+    import tvm
+    from tvm.script import from_source
+    for runs, target in enumerate(["llvm", {{"kind": "llvm", "opt-level": 0}}], 1):
+        built = tvm.compile(from_source(tvm_models.HEAD + tvm_models.SOURCES["mlp"]), target)
+        if {is_exported}:
+            built.export_library(f"{{runs}}.so")
+            built = tvm.runtime.load_module(f"{{runs}}.so")
+        for _ in range(runs):
+            tvm.relax.VirtualMachine(built, tvm.cpu())["main"](*tvm_models.inputs("mlp"))
+    """
+    recorded(sys.executable, write_program(body, "tvm"))
+    assert counted_runs(report()) == {"main/": 1, "main #2/": 2}
+
+
+def test_a_program_that_closes_all_descriptors_keeps_its_files_and_is_still_measured():
+    body = """
+    model = make()
+    model()
+    os.closerange(3, 1000)
+    files = [open("m.onnx", "rb", buffering=0) for _ in range(30)]
+    model(), model()
+    print({file.tell() for file in files})
+    """
+    done = recorded(sys.executable, write_program(body), flags=["-e", "duration,task-clock,os.resident-growth"])
+    totals = report()["totals"]
+    assert done.stdout == "{0}\n" and not report()["notes"]
+    assert totals["task-clock"]["runs"] == totals["os.resident-growth"]["runs"] == 3
+
+
 def test_a_script_gets_a_report_for_each_session_in_the_order_in_which_they_were_made():
     body = (
         "first, second, third = make(), make(threads=2), make()\nthird(), third(), third(), second(), second(), first()"
@@ -224,20 +256,25 @@ def test_hundreds_of_sessions_need_no_more_descriptors_than_one(front_end):
 @front_ends
 def test_the_programs_input_output_path_and_own_sitecustomize_are_as_without_opmeter(front_end):
     Path("mine").mkdir()
-    Path("mine/sitecustomize.py").write_text("print('mine')\nVALUE = 7")
+    Path("mine/sitecustomize.py").write_text(
+        "import os\nprint('mine')\nVALUE = os.environ['N'] = os.getenv('N', '') + '7'"
+    )
     body = """
     import sitecustomize
     make()()
     print(sys.stdin.read(), sitecustomize.VALUE, sys.path, sys.argv, onnxruntime.__loader__.__class__)
     print([signal.getsignal(it) for it in signal.valid_signals()], signal.pthread_sigmask(signal.SIG_BLOCK, []))
+    print(onnxruntime.get_available_providers(), len(onnxruntime.get_ep_devices()), os.execve in os.supports_fd)
     print("to stderr", file=sys.stderr)
     sys.exit(42)
     """
     options = {"input": "héllo", "status": 42, "env": {"PYTHONPATH": "mine"}}
     alone = run(sys.executable, write_program(body), "a b", **options)
     watched = run(*FRONT_ENDS[front_end](), "program.py", "a b", **options)
-    # The Python that opmeter itself runs in has that `sitecustomize` too, and prints last.
-    assert alone.stdout in watched.stdout and watched.stderr.startswith(alone.stderr)
+    # The Python that opmeter itself runs in has that `sitecustomize` too.
+    table = r"(?s)Name .*\nConfiguration: [^\n]*\n"
+    assert re.sub(table, "", watched.stdout) in ("mine\n" + alone.stdout, alone.stdout + "mine\n")
+    assert watched.stderr.startswith(alone.stderr)
 
 
 def test_a_program_that_is_not_python_keeps_its_environment_and_signals():
@@ -291,17 +328,25 @@ def test_a_python_of_another_environment_is_profiled_or_is_told_what_to_install(
     assert runs_and_calls(report()) == (1, 1)
     # The binary has no package to lend.
     done = cli("record", "--", other_python, program)
-    assert done.stdout == "done\n" and f"`{other_python} -m pip install`" in done.stderr
+    assert done.stdout == "done\n" and f"`{other_python} -m pip install .`" in done.stderr
     assert "relu" in cli("record", "--", sys.executable, program).stderr
 
 
 def test_a_process_that_escapes_is_named(other_python):
-    """It waits until `opmeter record` has had time to look at it twice."""
-    program = write_program("make()()\ntime.sleep(4)")
-    assert (
-        "program.py` loaded an executor but was not profiled"
-        in installed("record", "env", "-u", "PYTHONPATH", "other/bin/python", program).stderr
-    )
+    command = [INSTALLED, "record", "env", "-u", "PYTHONPATH", "other/bin/python", write_program("make()()\ninput()")]
+    with start_as_from_a_terminal(*command, stdin=-1) as process:
+
+        def report_so_far_has_a_note_first():
+            process.send_signal(signal.SIGUSR1)
+            lines.append(process.stderr.readline())
+            return "nothing has been measured yet" not in lines[-1]
+
+        lines = []
+        # SIGUSR1 is safe once the program has been started.
+        wait_for(lambda: len(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()) == 2)
+        wait_for(report_so_far_has_a_note_first)
+        process.communicate("\n")
+    assert "program.py` loaded an executor but was not profiled" in lines[-1]
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def test_the_program_gets_each_signal_once(front_end, send):
     """SIGUSR2 comes last and only through opmeter, so by then a second copy of another would have come."""
     body = """
     make()()
-    numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2]
+    numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGTTIN, signal.SIGRTMIN, signal.SIGUSR2]
     reading, writing = os.pipe2(os.O_NONBLOCK)
     os.set_blocking(reading, True)
     signal.set_wakeup_fd(writing)
@@ -88,13 +88,50 @@ def test_the_program_gets_each_signal_once(front_end, send):
     """
     with start_as_from_a_terminal(*FRONT_ENDS[front_end](), write_program(body)) as process:
         assert process.stdout.readline() == "0\n"
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGTTIN, signal.SIGRTMIN):
             send(process.pid, number)
             assert process.stdout.readline() == f"{number}\n"
         process.send_signal(signal.SIGUSR2)
         assert process.stdout.readline() == "end\n"
         process.communicate()
     assert process.returncode == 0
+
+
+def test_exit_is_hooked_even_when_it_was_imported_before_the_executor():
+    program = Path(write_program("model = make()\nmodel(), model()\n_exit(3)"))
+    program.write_text("from os import _exit\n" + program.read_text())
+    recorded(sys.executable, program, status=3)
+    assert runs_and_calls(report()) == (2, 2) and not report()["notes"]
+
+
+def test_a_process_that_is_killed_after_a_failed_exec_is_said_to_have_lost_runs():
+    body = """
+    model = make()
+    model()
+    try:
+        os.execv("/no/such/program", ["x"])
+    except FileNotFoundError:
+        model()
+    os.kill(os.getpid(), signal.SIGKILL)
+    """
+    recorded(sys.executable, write_program(body), status=-signal.SIGKILL)
+    assert "last two seconds may be missing" in report()["notes"][-1]
+
+
+@pytest.mark.parametrize(
+    ("limit", "cause"), [("RLIMIT_FSIZE", "File too large"), ("RLIMIT_NOFILE", "Too many open files")]
+)
+def test_a_profile_that_cannot_be_saved_gets_an_error_with_the_cause(limit, cause):
+    body = f"import resource\nmodel = make()\nresource.setrlimit(resource.{limit}, (0, 0))\nmodel()"
+    error = recorded(sys.executable, write_program(body), flags=["-e", "duration"]).stderr
+    assert "error: runs are missing" in error and cause in error and "SIGKILL" not in error
+
+
+def test_a_process_that_outlives_the_command_with_no_session_yet_is_named():
+    waiting = 'while [ -d "$OPMETER_RECORDING" ]; do sleep 0.1; done'
+    Path("later.sh").write_text(waiting)
+    recorded("sh", "-c", f"sh later.sh & {sys.executable} {write_program('make()()')}")
+    assert any(note.startswith("`sh later.sh` was still running") for note in report()["notes"])
 
 
 def test_a_signal_that_was_ignored_stays_ignored():
@@ -104,6 +141,7 @@ def test_a_signal_that_was_ignored_stays_ignored():
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSEGV])
 def test_after_sigkill_or_a_crash_the_runs_that_were_saved_are_there_with_a_note(number):
+    """How soon they are saved is in the benchmark."""
     body = f"""
     import glob, json, resource
     model = make()
@@ -121,12 +159,17 @@ def test_after_sigkill_or_a_crash_the_runs_that_were_saved_are_there_with_a_note
 
 def test_a_process_that_outlives_the_command_is_reported_so_far_and_runs_on():
     body = """
+    import glob, json
     model = make()
     model()
     reading, writing = os.pipe()
     if os.fork() == 0:
         os.closerange(1, 3)
         model(), model()
+        saved = lambda: sum(json.load(open(it))["report"]["runs"]["counted"] for it in glob.glob(pattern))
+        pattern = f"{os.environ['OPMETER_RECORDING']}/*-{os.getpid()}.part"
+        while saved() < 2:
+            time.sleep(0.05)
         os.write(writing, b".")
         while os.path.exists(os.environ["OPMETER_RECORDING"]):
             time.sleep(0.05)
@@ -137,5 +180,5 @@ def test_a_process_that_outlives_the_command_is_reported_so_far_and_runs_on():
         os.read(reading, 1)
     """
     recorded(sys.executable, write_program(body))
-    assert "still running" in report()["notes"][-1]
+    assert runs_and_calls(report()) == (3, 3) and "still running" in report()["notes"][-1]
     wait_for(Path("survived").exists)

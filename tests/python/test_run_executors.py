@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from support import (
@@ -25,8 +26,6 @@ from support import (
     tool,
     wait_for,
 )
-
-import onnx
 
 both = pytest.mark.parametrize("executor", ["tract", "ort"])
 QUICK = ["-e", "duration", "--warmup", 0, "--runs", 1]
@@ -247,6 +246,18 @@ def test_a_sweep_has_a_phase_for_each_setting_and_shows_how_each_operator_scales
     line = next(it for it in cli("report", "r.json", "--all").stdout.splitlines() if it.startswith(name))
     assert line.split()[-2:] == [f"{times[2] / times[0]:.2f}x", f"{times[1] / times[0]:.2f}x"]
     assert "Percent" in cli("report", "r.json", "--phase", "sequence_length=8 threads=2").stdout.splitlines()[0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--dim threads=1,2 --dim x.0=3", "`threads` and `x.0` are the same dimension"),
+        ("--dim threads=1,2 --threads 1,2", "name it as INPUT.AXIS"),
+    ],
+)
+def test_a_sweep_whose_settings_would_be_misnamed_is_refused(flags, cause):
+    model = onnx_file("m.onnx", "g (float[threads] x) => (float[threads] y) { y = Exp(x) }")
+    assert cause in installed("run", model, *flags.split(), status=1).stderr
 
 
 def test_a_setting_that_fails_keeps_those_before_it():

@@ -26,59 +26,73 @@ pub enum Success {
     No,
 }
 
+impl Success {
+    /// For a program that has itself succeeded. Only `python -m opmeter` fails when something was not measured.
+    pub fn exit_status(self, reports: Reports) -> u8 {
+        match (self, reports) {
+            (Self::Yes, _) | (Self::Partly, Reports::OneForAll) => 0,
+            (Self::No, _) | (Self::Partly, Reports::OneForEach) => 1,
+        }
+    }
+}
+
+/// When a report is made.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Moment {
+    /// While the program runs.
+    Meanwhile,
+    AtEnd,
+}
+
 pub struct Delivery<'a> {
     pub job: &'a Job,
     pub output: &'a Output,
     pub reports: Reports,
 }
 
+fn has_unseen_runs(report: &Report) -> bool {
+    report.runs.is_some_and(|runs| runs.unseen > 0)
+}
+
 impl Delivery<'_> {
     /// `notes` are added to each report.
-    pub fn deliver(&self, gathered: &Gathered, notes: &[String]) -> Success {
+    pub fn deliver(&self, gathered: &Gathered, notes: &[String], moment: Moment) -> Success {
         let made = match self.reports {
             Reports::OneForAll => gathered.whole().map(Vec::from_iter),
             Reports::OneForEach => gathered.each_unit(),
         };
-        let mut errors = Vec::new();
-        let (mut reports, empty): (Vec<_>, Vec<_>) = made
-            .inspect_err(|why| errors.push(why.to_string()))
-            .unwrap_or_default()
-            .into_iter()
-            .partition(|it| !it.rows.is_empty());
-        let mut problems = Vec::from_iter(gathered.problems.iter().cloned());
-        let causes = gathered.causes_of_unseen();
-        if empty.iter().any(|report| report.runs.is_some_and(|runs| runs.unseen > 0)) {
-            problems.extend(causes.iter().cloned());
-        }
+        let (mut reports, empty): (Vec<_>, Vec<_>) = match made {
+            Ok(all) => all.into_iter().partition(|report| !report.rows.is_empty()),
+            Err(why) => {
+                tell("error", &why.to_string());
+                return Success::No;
+            }
+        };
         for report in &mut reports {
             report.notes.extend(notes.iter().chain(&gathered.problems).cloned());
-            if report.runs.is_some_and(|runs| runs.unseen > 0) {
-                report.notes.extend(causes.iter().cloned());
+            if has_unseen_runs(report) {
+                report.notes.extend(gathered.causes_of_unseen());
             }
         }
-
-        // A model with no counted run gets no file, but must not go missing in silence.
-        for phase in empty.iter().flat_map(|report| &report.phases) {
-            let mut reasons = left_out(phase.runs);
-            reasons.extend((phase.runs.counted > 0).then(|| format!("{} counted", phase.runs.counted)));
-            tell(
-                "note",
-                &format!(
-                    "'{}' has no report, because no call of its runs was counted: {}",
-                    label(phase),
-                    reasons.join(", ")
-                ),
-            );
+        let mut problems = gathered.problems.clone();
+        for report in &empty {
+            tell_of_runs_left_out(report);
+            if has_unseen_runs(report) {
+                problems.extend(gathered.causes_of_unseen());
+            }
         }
         if reports.is_empty() {
             for note in gathered.notes().iter().chain(notes) {
                 tell("note", note);
             }
-            if problems.is_empty() && errors.is_empty() {
-                problems.push(nothing_measured(gathered).into());
+            if moment == Moment::Meanwhile {
+                tell("note", "nothing has been measured yet");
+            } else if problems.is_empty() {
+                problems.insert(nothing_measured(gathered).into());
             }
         }
-        errors.extend(self.deliver_each(&reports));
+
+        let errors = self.print_and_save_all(&reports);
         for text in problems.iter().chain(&errors) {
             tell("error", text);
         }
@@ -90,25 +104,30 @@ impl Delivery<'_> {
     }
 
     /// Returns what went wrong.
-    fn deliver_each(&self, reports: &[Report]) -> Vec<String> {
-        // A phase that only some of the reports have is no mistake.
-        let refusals: Vec<_> = reports.iter().map(|report| self.output.view().apply(report).err()).collect();
-        let (mut errors, mut output) = (Vec::new(), self.output.clone());
-        let mut chosen: Vec<_> =
-            reports.iter().zip(&refusals).filter(|(_, why)| why.is_none()).map(|(it, _)| it).collect();
+    fn print_and_save_all(&self, reports: &[Report]) -> Vec<String> {
+        let mut output = self.output.clone();
+        let (mut chosen, mut errors) = (Vec::new(), Vec::new());
+        for report in reports {
+            match output.view().apply(report) {
+                Ok(_) => chosen.push(report),
+                Err(why) => errors.push(why.to_string()),
+            }
+        }
         if chosen.is_empty() {
             // They are delivered whole, so that a slip in a name loses nothing.
-            errors.extend(refusals.iter().flatten().map(ToString::to_string));
-            (output.phase, output.sort, chosen) = (None, None, reports.iter().collect());
+            output.phase = None;
+            output.sort = None;
+            chosen.extend(reports);
+        } else {
+            // A phase that only some of the reports have is no mistake.
+            errors.clear();
         }
-        let stream = if self.reports == Reports::OneForAll { Stream::Stderr } else { Stream::Stdout };
         for (report, number) in chosen.into_iter().zip(1..) {
             let delivery = self.job.deliver(report, &output.view(), number);
             errors.extend(delivery.errors.iter().map(ToString::to_string));
-            let text = report.render(format_to_print(self.job, &output), &stream.view(&output));
-            errors.extend(
-                text.map_err(Into::into).and_then(|text| stream.print(&text)).err().map(|why| format!("{why:#}")),
-            );
+            if let Err(why) = self.print(report, &output) {
+                errors.push(format!("{why:#}"));
+            }
             for path in delivery.saved {
                 // With stderr gone there is nowhere to report that.
                 let _ = Stream::Stderr.print(&format!("saved {}\n", printable(&path.to_string_lossy())));
@@ -116,12 +135,29 @@ impl Delivery<'_> {
         }
         errors
     }
+
+    fn print(&self, report: &Report, output: &Output) -> anyhow::Result<()> {
+        let stream = if self.reports == Reports::OneForAll { Stream::Stderr } else { Stream::Stdout };
+        stream.print(&report.render(format_to_print(self.job, output), &stream.view(output))?)
+    }
+}
+
+/// A model with no counted call gets no file, but must not go missing in silence.
+fn tell_of_runs_left_out(report: &Report) {
+    for phase in &report.phases {
+        let mut reasons = left_out(phase.runs);
+        if phase.runs.counted > 0 {
+            reasons.push(format!("{} with no call", phase.runs.counted));
+        }
+        let (name, reasons) = (label(phase), reasons.join(", "));
+        tell("note", &format!("'{name}' has no report, because no call of its runs was counted: {reasons}"));
+    }
 }
 
 fn nothing_measured(gathered: &Gathered) -> &'static str {
     if gathered.has_profiler() {
-        "nothing was measured: no TVM VM or ONNX Runtime session had a run past the warm-up"
+        "nothing was measured: the command made a TVM VM or an ONNX Runtime session, but no run of it was counted"
     } else {
-        "nothing was measured: no Python process of the command made a TVM VM or an ONNX Runtime session"
+        "nothing was measured: no Python process that opmeter could follow made a TVM VM or an ONNX Runtime session, other than with a profiler of its own"
     }
 }

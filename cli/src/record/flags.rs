@@ -35,6 +35,10 @@ impl Recording {
 }
 
 #[derive(Args)]
+#[command(
+    override_usage = "opmeter record [OPTIONS] -- COMMAND [ARGUMENT]...",
+    after_help = "Standard output is the program's, so the report is printed to stderr. Save it with -o."
+)]
 pub struct Record {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]

@@ -3,26 +3,26 @@
 //! The program's processes save their own profiles, as `opmeter_recording` describes. This one only waits for them.
 
 mod deliver;
+mod environment;
 mod flags;
 mod relay;
-mod stage;
 mod strays;
 
 pub use flags::{Record, Script, with_separator};
 
+use crate::invocation::{Invocation, Python};
 use crate::output::tell;
-use crate::program::{Program, Python};
 use crate::signals::{end_like, tie_to_this_process};
 use crate::simulate::Launch;
 use anyhow::{Result, ensure};
-use deliver::{Delivery, Reports, Success};
+use deliver::{Delivery, Moment, Reports, Success};
+use environment::Environment;
 use flags::Recording;
 use opmeter::Profiler;
 use opmeter_core::Settings;
 use opmeter_job::Job;
 use opmeter_recording::{Folder, Gathered, Instructions, SAVE_PERIOD};
-use relay::Relay;
-use stage::Stage;
+use relay::{Asked, Relay};
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::Path;
@@ -34,8 +34,8 @@ use strays::Strays;
 const UNTIL_SAVED: Duration = SAVE_PERIOD.saturating_add(Duration::from_millis(500));
 const LOOK_PERIOD: Duration = Duration::from_millis(500);
 
-pub fn record(record: Record, program: &Program) -> Result<u8> {
-    profile(&record.recording, &record.command, program.python(), Reports::OneForAll)
+pub fn record(record: Record, invocation: &Invocation) -> Result<u8> {
+    profile(&record.recording, &record.command, invocation.python(), Reports::OneForAll)
 }
 
 pub fn script(script: Script, python: &Python) -> Result<u8> {
@@ -61,28 +61,27 @@ fn profile(flags: &Recording, command: &[OsString], python: Option<&Python>, rep
         parent_of_script: (reports == Reports::OneForEach).then(std::process::id),
         saves_periodically: !is_simulated,
     };
-    let stage = Stage::new(&instructions, python)?;
+    let environment = Environment::new(&instructions, python)?;
     let mut launch = Launch::new(command, is_simulated.then(|| job.settings()))?;
-    stage.set_environment(&mut launch.command);
+    environment.apply_to(&mut launch.command)?;
     tie_to_this_process(&mut launch.command);
     let relay = Relay::new(&mut launch.command);
     let child = match launch.spawn() {
         Ok(child) => child,
         Err(why) if is_simulated => return Err(why),
-        Err(why) => return Ok(refuse_as_a_shell_does(&why)),
+        Err(why) => return Ok(refuse_as_a_shell_does(&why, command)),
     };
 
     let delivery = Delivery { job: &job, output: &flags.output, reports };
-    let mut watch = Watch { folder: &stage.folder, delivery, strays: Strays::default() };
+    let mut watch = Watch { folder: &environment.folder, delivery, strays: Strays::default() };
     let status = watch.wait(child, relay)?;
     let success = watch.report_at_end();
     if let Err(why) = launch.check(status) {
         tell("error", &why.to_string());
     }
     // Their folders must go before this process does.
-    drop((stage, launch));
-    let has_failed = success == Success::No || success == Success::Partly && reports == Reports::OneForEach;
-    Ok(if status.success() { has_failed.into() } else { end_like(status) })
+    drop((environment, launch));
+    Ok(if status.success() { success.exit_status(reports) } else { end_like(status) })
 }
 
 /// The program may change its working directory.
@@ -94,9 +93,11 @@ fn with_absolute_plugins(settings: &Settings) -> Result<Settings> {
     Ok(settings)
 }
 
-fn refuse_as_a_shell_does(why: &anyhow::Error) -> u8 {
+fn refuse_as_a_shell_does(why: &anyhow::Error, command: &[OsString]) -> u8 {
     let is_missing = why.downcast_ref::<std::io::Error>().is_some_and(|why| why.kind() == ErrorKind::NotFound);
-    tell("error", &format!("{why:#}; for a Python script, write `opmeter record -- python SCRIPT`"));
+    let is_script = command[0].as_encoded_bytes().ends_with(b".py");
+    let remedy = if is_script { "; for a Python script, write `opmeter record -- python SCRIPT`" } else { "" };
+    tell("error", &format!("{why:#}{remedy}"));
     if is_missing { 127 } else { 126 }
 }
 
@@ -113,14 +114,14 @@ impl Watch<'_> {
         let (mut next_look, mut report_due) = (Instant::now() + LOOK_PERIOD, None);
         loop {
             let next = report_due.map_or(next_look, |due| next_look.min(due));
-            if relay.wait(&program, next.saturating_duration_since(Instant::now())) {
+            if relay.wait(&program, next.saturating_duration_since(Instant::now())) == Asked::ForReport {
                 report_due.get_or_insert(Instant::now() + UNTIL_SAVED);
             }
             if let Some(status) = program.try_wait()? {
                 return Ok(status);
             }
             if report_due.take_if(|due| *due <= Instant::now()).is_some() {
-                self.report(Gathered::read(self.folder));
+                self.report(Gathered::read(self.folder), Moment::Meanwhile);
             }
             if next_look <= Instant::now() {
                 self.strays.look(program.id());
@@ -130,18 +131,19 @@ impl Watch<'_> {
     }
 
     /// A process that outlives the program, such as a worker that is still shutting down, gets time for one more save.
-    fn report_at_end(&self) -> Success {
+    fn report_at_end(&mut self) -> Success {
+        self.strays.look_for_leftovers(self.folder);
         let (began, mut gathered) = (Instant::now(), Gathered::read(self.folder));
         while gathered.as_ref().is_ok_and(Gathered::has_running_process) && began.elapsed() < UNTIL_SAVED {
             std::thread::sleep(UNTIL_SAVED / 5);
             gathered = Gathered::read(self.folder);
         }
-        self.report(gathered)
+        self.report(gathered, Moment::AtEnd)
     }
 
-    fn report(&self, gathered: opmeter::Result<Gathered>) -> Success {
+    fn report(&self, gathered: opmeter::Result<Gathered>, moment: Moment) -> Success {
         match gathered {
-            Ok(gathered) => self.delivery.deliver(&gathered, &self.strays.notes(&gathered)),
+            Ok(gathered) => self.delivery.deliver(&gathered, &self.strays.notes(&gathered), moment),
             Err(why) => {
                 tell("error", &why.to_string());
                 Success::No

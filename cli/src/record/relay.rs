@@ -4,11 +4,34 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-/// Those that would end this process by default, and one that servers use.
-const PASSED_ON: [i32; 7] =
-    [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR2, libc::SIGALRM, libc::SIGWINCH];
+/// The signals that are passed on, beside the real-time ones. Left out are SIGUSR1, which asks for a report; those
+/// that suspend and continue a job; and those that a process gets only for its own faults and limits.
+const PASSED_ON: [i32; 11] = [
+    libc::SIGHUP,
+    libc::SIGINT,
+    libc::SIGQUIT,
+    libc::SIGABRT,
+    libc::SIGTERM,
+    libc::SIGUSR2,
+    libc::SIGALRM,
+    libc::SIGWINCH,
+    libc::SIGTTIN,
+    libc::SIGTTOU,
+    libc::SIGPWR,
+];
 /// Long enough for a sender that signals this process and then its group, as `timeout` does, to have done both.
 const SETTLING_TIME: Duration = Duration::from_millis(20);
+
+/// What a signal has asked of opmeter itself.
+#[derive(PartialEq)]
+pub enum Asked {
+    Nothing,
+    ForReport,
+}
+
+fn passed_on() -> impl Iterator<Item = i32> {
+    PASSED_ON.into_iter().chain(libc::SIGRTMIN()..libc::SIGRTMAX())
+}
 
 /// Takes this process's signals one at a time. They stay blocked until it ends, so that none cuts the report short.
 pub struct Relay {
@@ -58,8 +81,7 @@ fn take(signals: &libc::sigset_t, patience: Duration) -> Option<libc::siginfo_t>
 impl Relay {
     /// Call it just before the program is started, with no other thread running.
     pub fn new(program: &mut Command) -> Self {
-        let (taken, mut mask_before) =
-            (set_of(PASSED_ON.into_iter().chain([libc::SIGUSR1, libc::SIGCHLD])), set_of([]));
+        let (taken, mut mask_before) = (set_of(passed_on().chain([libc::SIGUSR1, libc::SIGCHLD])), set_of([]));
         // SAFETY: these calls only change how this process takes signals. With SIGCHLD ignored it would get no status.
         unsafe {
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
@@ -86,32 +108,43 @@ impl Relay {
         Some(witness.status().ok()?.shdpnd)
     }
 
-    /// Waits for a signal, passes it on to the program if need be, and returns whether it asks for a report.
-    pub fn wait(&mut self, program: &Child, patience: Duration) -> bool {
-        let Some(first) = take(&self.taken, patience) else { return false };
-        if !PASSED_ON.contains(&first.si_signo) {
-            return first.si_signo == libc::SIGUSR1;
+    /// Waits for a signal, and passes it on to the program if need be.
+    pub fn wait(&mut self, program: &Child, patience: Duration) -> Asked {
+        match take(&self.taken, patience) {
+            Some(about) if about.si_signo == libc::SIGUSR1 => return Asked::ForReport,
+            Some(about) if about.si_signo != libc::SIGCHLD => self.pass_on(about, program.id() as i32),
+            _ => (),
         }
+        Asked::Nothing
+    }
+
+    /// Passes on a signal, and those that follow it closely.
+    fn pass_on(&mut self, first: libc::siginfo_t, program: i32) {
         std::thread::sleep(SETTLING_TIME);
         let mut signals = vec![first];
-        while let Some(next) = take(&set_of(PASSED_ON), Duration::ZERO) {
-            signals.extend(signals.iter().all(|known| known.si_signo != next.si_signo).then_some(next));
+        while let Some(next) = take(&set_of(passed_on()), Duration::ZERO) {
+            if signals.iter().all(|known| known.si_signo != next.si_signo) {
+                signals.push(next);
+            }
         }
-        let (witnessed, process) = (self.witnessed(), program.id() as i32);
+        let witnessed = self.witnessed();
         if witnessed.is_some_and(|pending| pending != 0) {
             self.replace_witness();
         }
         for about in signals {
-            // With no witness, only what the terminal sent is known to have gone to the group.
+            // A hang-up goes to the session's leader alone, and all else from the terminal to the whole group.
             let is_from_terminal = about.si_code == libc::SI_KERNEL && about.si_signo != libc::SIGHUP;
-            let went_to_group = witnessed.map_or(is_from_terminal, |pending| pending >> (about.si_signo - 1) & 1 == 1);
-            // SAFETY: the program has not been waited for, so the id is still its own.
+            let went_to_group =
+                is_from_terminal || witnessed.is_some_and(|pending| pending >> (about.si_signo - 1) & 1 == 1);
+            // SAFETY: these only send signals. The program has not been waited for, so the id is still its own.
             unsafe {
-                if !went_to_group || libc::getpgid(process) != libc::getpgrp() {
-                    libc::kill(process, about.si_signo);
+                if is_from_terminal && [libc::SIGTTIN, libc::SIGTTOU].contains(&about.si_signo) {
+                    // The program has been stopped for using the terminal in the background, and the shell must see that.
+                    libc::raise(libc::SIGSTOP);
+                } else if !went_to_group || libc::getpgid(program) != libc::getpgrp() {
+                    libc::kill(program, about.si_signo);
                 }
             }
         }
-        false
     }
 }

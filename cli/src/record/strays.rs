@@ -1,11 +1,16 @@
-//! Finding processes of the program that have loaded an executor without opmeter, so that they are not missed in silence.
+//! Finding processes of the program that the report lacks, so that they are not missed in silence: those that have
+//! loaded an executor without opmeter, and those that outlive the command and may yet load one.
 
-use opmeter_recording::{Gathered, VARIABLE};
+use opmeter_recording::{Folder, Gathered, VARIABLE};
 use procfs::process::{MMapPath, Process};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ffi::OsStr;
+use std::time::{Duration, Instant};
 
 const EXECUTOR_LIBRARIES: [&str; 3] = ["/onnxruntime_pybind11", "/libonnxruntime.so", "/libtvm"];
 const OWN_LIBRARIES: [&str; 2] = ["/opmeter/_native/", "/libopmeter"];
+/// How long a helper, such as that of `multiprocessing`, may take to notice that the program has ended.
+const TIME_TO_FOLLOW: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Strays {
@@ -15,6 +20,21 @@ pub struct Strays {
     suspects: HashSet<i32>,
     /// By process id.
     commands: BTreeMap<u32, String>,
+    /// The commands of those that outlive the program, by process id.
+    leftovers: BTreeMap<u32, String>,
+}
+
+fn command_of(process: &Process) -> String {
+    process.cmdline().unwrap_or_default().join(" ").chars().take(80).collect()
+}
+
+/// They are no longer descendants of this process, so they are known by their environment.
+fn leftovers_of(folder: &Folder) -> BTreeMap<u32, String> {
+    let is_recorded = |process: &Process| {
+        process.environ().is_ok_and(|variables| variables.get(OsStr::new(VARIABLE)).is_some_and(|it| *it == folder.0))
+    };
+    let all = procfs::process::all_processes().into_iter().flatten().flatten();
+    all.filter(is_recorded).map(|process| (process.pid as u32, command_of(&process))).collect()
 }
 
 fn children_of(process: &Process) -> Vec<u32> {
@@ -44,17 +64,37 @@ impl Strays {
             self.with_opmeter.insert(process.pid);
             self.commands.remove(&(process.pid as u32));
         } else if EXECUTOR_LIBRARIES.into_iter().any(has) && !self.suspects.insert(process.pid) {
-            let command = process.cmdline().unwrap_or_default().join(" ");
-            self.commands.entry(process.pid as u32).or_insert_with(|| command.chars().take(80).collect());
+            self.commands.entry(process.pid as u32).or_insert_with(|| command_of(process));
+        }
+    }
+
+    /// Call it when the program has ended.
+    pub fn look_for_leftovers(&mut self, folder: &Folder) {
+        let began = Instant::now();
+        self.leftovers = leftovers_of(folder);
+        while !self.leftovers.is_empty() && began.elapsed() < TIME_TO_FOLLOW {
+            std::thread::sleep(TIME_TO_FOLLOW / 25);
+            self.leftovers = leftovers_of(folder);
         }
     }
 
     /// A process may have loaded opmeter after it was last looked at, and then `gathered` has it.
     pub fn notes(&self, gathered: &Gathered) -> Vec<String> {
-        let missed = self.commands.iter().filter(|&(&process, _)| !gathered.has_process(process));
-        let commands: BTreeSet<_> = missed.map(|(_, command)| command).collect();
-        let cause =
-            format!("it is no Python, or it was started without the PYTHONPATH and {VARIABLE} that opmeter had set");
-        commands.iter().map(|command| format!("`{command}` loaded an executor but was not profiled: {cause}")).collect()
+        let missed = |commands: &BTreeMap<u32, String>| -> BTreeSet<String> {
+            let without_profile = commands.iter().filter(|&(&process, _)| !gathered.has_process(process));
+            without_profile.map(|(_, command)| command.clone()).collect()
+        };
+        let mut notes = Vec::new();
+        for command in missed(&self.commands) {
+            notes.push(format!(
+                "`{command}` loaded an executor but was not profiled: it is no Python, or it was started without the PYTHONPATH and {VARIABLE} that opmeter had set"
+            ));
+        }
+        for command in missed(&self.leftovers) {
+            notes.push(format!(
+                "`{command}` was still running when the command ended, so any runs that it makes are missing"
+            ));
+        }
+        notes
     }
 }

@@ -9,8 +9,8 @@ mod tract;
 
 pub use flags::Run;
 
+use crate::invocation::Invocation;
 use crate::output::{deliver, tell};
-use crate::program::Program;
 use crate::signals::{
     defer_interruptions, end_by, end_like, interruption, tie_to_this_process, wait_passing_on_interruption,
 };
@@ -26,25 +26,27 @@ use opmeter_report::{SWEEP, merge_parts};
 use std::ffi::OsString;
 use sweep::Setting;
 
-const NO_TRACT: &str = "this opmeter has no tract; the one that `cargo install --locked --path cli` builds has";
+const NO_TRACT: &str =
+    "this opmeter has no tract; to get one that has, run `cargo install --locked --path cli` in a checkout";
 
 /// `arguments` are this same command line, to run again under the simulator.
-pub fn run(run: Run, program: &Program, arguments: &[OsString]) -> Result<u8> {
-    let (executor, settings) = (executor_of(&run)?, sweep::settings(&run)?);
+pub fn run(run: Run, invocation: &Invocation, arguments: &[OsString]) -> Result<u8> {
+    let executor = executor_of(&run)?;
+    let settings = sweep::settings(&run)?;
     let is_sweep = settings.len() > 1;
     ensure!(!is_sweep || !is_tract_only(&run), "--isolate and --dump-tensors take one setting, and not a sweep");
     let job = Job::resolve(run.config(), run.output.destinations())?;
     job.check_files()?;
     let awaits_simulator = run.measure.simulate && !opmeter_sim::is_simulated();
     if awaits_simulator && executor == Executor::Tract {
-        return simulate(&job, &[&program.itself(), arguments].concat());
+        return simulate(&job, &[&invocation.itself(), arguments].concat());
     }
     if !awaits_simulator {
         check_view(&run, &job, &settings)?;
     }
     let graph = match (Graph::is_ort_format(&run.model), executor) {
         (false, _) => Graph::read(&run.model)?,
-        (true, Executor::Ort) => ort::read_graph(&run, program)?,
+        (true, Executor::Ort) => ort::read_graph(&run, invocation)?,
         (true, Executor::Tract) => {
             bail!("tract cannot load {}, which is in ONNX Runtime's format; try `--executor ort`", run.model.display())
         }
@@ -52,17 +54,19 @@ pub fn run(run: Run, program: &Program, arguments: &[OsString]) -> Result<u8> {
     let in_setting = |setting: &Setting, why: anyhow::Error| {
         if is_sweep { why.context(format!("with {}", setting.name)) } else { why }
     };
-    for setting in settings.iter().filter(|_| is_sweep) {
-        Inputs::check(&graph, &setting.choices).map_err(|why| in_setting(setting, why))?;
+    if is_sweep {
+        for setting in &settings {
+            Inputs::check(&graph, &setting.choices).map_err(|why| in_setting(setting, why))?;
+        }
     }
 
     // A setting that fails, or an interruption, ends the sweep. What was measured before is still delivered.
     let (mut reports, mut failure) = (Vec::new(), None);
     for setting in &settings {
-        match measure(&run, &job, setting, &graph, executor, program) {
+        match measure(&run, &job, setting, &graph, executor, invocation) {
+            Ok(measured) if measured.report.rows.is_empty() && interruption().is_some() => (),
             Ok(measured) => {
-                reports
-                    .extend(Some(measured.report).filter(|report| interruption().is_none() || !report.rows.is_empty()));
+                reports.push(measured.report);
                 failure = measured.failure;
             }
             Err(why) => failure = Some(in_setting(setting, why)),
@@ -132,17 +136,18 @@ fn measure(
     setting: &Setting,
     graph: &Graph,
     executor: Executor,
-    program: &Program,
+    invocation: &Invocation,
 ) -> Result<Measured> {
     let inputs = Inputs::make(graph, &setting.choices)?;
     let mut measured = match executor {
-        Executor::Ort => ort::measure(run, job, setting, graph, &inputs, program)?,
+        Executor::Ort => ort::measure(run, job, setting, graph, &inputs, invocation)?,
         #[cfg(feature = "tract")]
         Executor::Tract => tract::measure(run, job, setting, graph, &inputs)?,
         #[cfg(not(feature = "tract"))]
         Executor::Tract => bail!(NO_TRACT),
     };
-    let (report, with_size) = (&mut measured.report, |name: &String| format!("{name}={}", inputs.dims[name]));
+    let report = &mut measured.report;
+    let with_size = |name: &String| format!("{name}={}", inputs.dims[name]);
     report.configuration.insert_sorted("model".into(), run.model_name().into());
     if !inputs.dims.is_empty() {
         let sizes = Vec::from_iter(inputs.dims.keys().map(with_size)).join(" ");
@@ -160,6 +165,13 @@ fn finish(run: &Run, job: &Job, reports: &[Report], lacks_settings: bool) -> Res
     let swept = sweep::swept(run);
     if !swept.is_empty() {
         report.configuration.insert_sorted(SWEEP.into(), swept.join(" ").into());
+        // These differ between the settings, whose names say how.
+        report.configuration.retain(|key, value| {
+            !matches!(key.as_str(), "dims" | "threads") || Some(&*value) == reports[0].configuration.get(key)
+        });
+        if let Some(runs) = reports[0].configuration.get("runs") {
+            report.configuration.insert("runs".into(), runs.clone());
+        }
     }
     if interruption().is_some() {
         report.notes.push("it was interrupted, so the report has only the runs that had finished".into());

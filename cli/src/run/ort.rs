@@ -4,7 +4,7 @@
 use super::flags::Run;
 use super::measured::{Measured, remedy};
 use super::sweep::Setting;
-use crate::program::Program;
+use crate::invocation::Invocation;
 use crate::signals::{defer_interruptions, tie_to_this_process, wait_passing_on_interruption};
 use crate::simulate::Launch;
 use anyhow::{Context, Result, anyhow, bail};
@@ -42,8 +42,8 @@ struct Described {
 }
 
 /// The inputs of a model that only ONNX Runtime can read.
-pub fn read_graph(run: &Run, program: &Program) -> Result<Graph> {
-    let Answer::Inputs(described) = ask(run, program, &new_folder()?, json!({"task": "inputs"}), None)? else {
+pub fn read_graph(run: &Run, invocation: &Invocation) -> Result<Graph> {
+    let Answer::Inputs(described) = ask(run, invocation, &new_folder()?, json!({"task": "inputs"}), None)? else {
         bail!("ONNX Runtime did not list the model's inputs");
     };
     let mut inputs = Vec::new();
@@ -62,14 +62,14 @@ pub fn measure(
     setting: &Setting,
     graph: &Graph,
     inputs: &Inputs,
-    program: &Program,
+    invocation: &Invocation,
 ) -> Result<Measured> {
     let folder = new_folder()?;
     let request = json!({
         "task": "profile", "settings": job.settings(), "phase": setting.name, "threads": setting.threads,
         "inputs": write_inputs(inputs, folder.path()).context("cannot write the model's inputs to a temporary folder")?,
     });
-    match ask(run, program, &folder, request, run.measure.simulate.then(|| job.settings()))? {
+    match ask(run, invocation, &folder, request, run.measure.simulate.then(|| job.settings()))? {
         Answer::Report(text) => Ok(Measured { report: Report::from_json(&text)?, failure: None }),
         Answer::RunFailed(error) => Err(anyhow!("{}: {error}", remedy(graph, inputs, &error))),
         Answer::Inputs(_) | Answer::Refused(_) => bail!("ONNX Runtime gave no report"),
@@ -97,7 +97,7 @@ fn write_inputs(inputs: &Inputs, folder: &Path) -> Result<Vec<Value>> {
 
 fn ask(
     run: &Run,
-    program: &Program,
+    invocation: &Invocation,
     folder: &TempDir,
     mut request: Value,
     simulated: Option<&Settings>,
@@ -108,7 +108,7 @@ fn ask(
     request["version"] = env!("CARGO_PKG_VERSION").into();
     std::fs::write(folder.path().join("request"), request.to_string())?;
     let mut launch =
-        Launch::new(&[program.python_module("opmeter._driver"), vec![folder.path().into()]].concat(), simulated)?;
+        Launch::new(&[invocation.python_module("opmeter._driver"), vec![folder.path().into()]].concat(), simulated)?;
     // What the model or ONNX Runtime prints must not end up in a report on stdout.
     launch.command.stdin(Stdio::null()).stdout(std::io::stderr());
     // numpy's own threads would spin beside the first runs, and be counted with the model's.
@@ -123,7 +123,7 @@ fn ask(
             Answer::Refused(why) => bail!(why),
             answer => Ok(answer),
         },
-        Err(_) if status.code().is_some() && program.python().is_none() => bail!(NO_PACKAGE),
+        Err(_) if status.code().is_some() && invocation.python().is_none() => bail!(NO_PACKAGE),
         Err(_) => bail!("ONNX Runtime's process ended with {status}"),
     }
 }

@@ -42,6 +42,10 @@ pub fn swept(run: &Run) -> Vec<&str> {
 pub fn settings(run: &Run) -> Result<Vec<Setting>> {
     let all = dimensions(run).fold(run.threads.0.len(), |all, (_, counts)| all.saturating_mul(counts.0.len()));
     ensure!(all <= MOST_SETTINGS, "the sweep has {all} settings, over the limit of {MOST_SETTINGS}");
+    ensure!(
+        swept(run).iter().filter(|&&name| name == THREADS).count() < 2,
+        "a dimension called `{THREADS}` cannot be swept beside --threads; name it as INPUT.AXIS"
+    );
     let choices = Choices { dims: Vec::new(), files: run.input.clone() };
     let mut settings = vec![Setting { name: String::new(), choices, threads: 0 }];
     for (name, sizes) in dimensions(run) {

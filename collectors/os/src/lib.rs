@@ -1,8 +1,10 @@
 //! What the operating system knows about the process. None of it needs `perf_event_open`.
 
-use opmeter_sdk::{Call, Collector, Context, Metric, Reader, Result, Scope, Setup, Slot};
+mod proc_file;
+
+use opmeter_sdk::{Call, Collector, Metric, Reader, Result, Scope, Setup, Slot};
+use proc_file::ProcFile;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 
 const METRICS: [Metric<'static>; 7] = [
     Metric::counter("os.cpu-time", "ns", "Time on a CPU, of all threads"),
@@ -30,8 +32,8 @@ pub struct Os([bool; 7]);
 /// One thread's open files.
 pub struct OsReader {
     wanted: [bool; 7],
-    statm: Option<File>,
-    io: Option<File>,
+    statm: Option<ProcFile>,
+    io: Option<ProcFile>,
     heap: Option<Mallinfo>,
     page_size: u64,
     /// What this reader has itself read from those files, which the kernel counts too.
@@ -66,7 +68,7 @@ impl Collector for Os {
 
     fn reader(&self) -> Result<OsReader> {
         let wanted = self.0;
-        let open = |is_wanted: bool, path| is_wanted.then(|| File::open(path).ok()).flatten();
+        let open = |is_wanted: bool, path| is_wanted.then(|| ProcFile::open(path).ok()).flatten();
         Ok(OsReader {
             wanted,
             statm: open(wanted[RESIDENT], STATM),
@@ -90,15 +92,6 @@ fn mallinfo() -> Option<Mallinfo> {
     }
 }
 
-/// The first two numbers in a file of `/proc`.
-fn two_numbers(file: &File, own_bytes: &mut u64) -> Result<[u64; 2]> {
-    let mut buffer = [0; 256];
-    let length = file.read_at(&mut buffer, 0)?;
-    *own_bytes += length as u64;
-    let mut numbers = std::str::from_utf8(&buffer[..length])?.split_whitespace().filter_map(|word| word.parse().ok());
-    numbers.next().zip(numbers.next()).map(Into::into).context("a file of /proc has an unknown format")
-}
-
 impl OsReader {
     fn read_clock(&self, slots: &mut [Slot]) {
         let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
@@ -111,12 +104,12 @@ impl OsReader {
     fn read_the_rest(&mut self, slots: &mut [Slot]) -> Result<()> {
         if let Some(io) = &self.io {
             let own_bytes = self.own_bytes;
-            let [read, written] = two_numbers(io, &mut self.own_bytes)?;
+            let [read, written] = io.two_numbers(&mut self.own_bytes)?;
             slots[READ].set(read.saturating_sub(own_bytes));
             slots[WRITTEN].set(written);
         }
         if let Some(statm) = &self.statm {
-            slots[RESIDENT].set(two_numbers(statm, &mut self.own_bytes)?[1] * self.page_size);
+            slots[RESIDENT].set(statm.two_numbers(&mut self.own_bytes)?[1] * self.page_size);
         }
         if let Some(mallinfo) = self.heap {
             // SAFETY: it has no preconditions.
@@ -137,6 +130,10 @@ impl OsReader {
 
 /// The clock is read nearest to the call, so that it does not time the other reads.
 impl Reader for OsReader {
+    fn prepare(&mut self, _: u32) -> Result<()> {
+        self.statm.iter_mut().chain(&mut self.io).try_for_each(ProcFile::reopen_if_closed)
+    }
+
     fn start(&mut self, _: &Call, slots: &mut [Slot]) -> Result<()> {
         self.read_the_rest(slots)?;
         self.read_clock(slots);

@@ -62,11 +62,17 @@ pub enum Target {
 }
 
 /// One thread's groups, one for each lane. They count until [`Groups::close`].
-pub struct Groups(pub Vec<Vec<i32>>);
+#[derive(Default)]
+pub struct Groups {
+    /// The descriptors of each lane, with its leader first.
+    pub by_lane: Vec<Vec<i32>>,
+    /// Each descriptor with its event's id. A program that closes all descriptors may reuse their numbers.
+    ids: Vec<(i32, Option<u64>)>,
+}
 
 impl Groups {
     pub fn open(kernel: &Kernel, lanes: &[Lane], target: Target) -> io::Result<Self> {
-        let mut groups = Self(Vec::new());
+        let mut groups = Self::default();
         match lanes.iter().try_for_each(|lane| groups.open_lane(kernel, lane, target)) {
             Ok(()) => Ok(groups),
             Err(why) => {
@@ -77,9 +83,9 @@ impl Groups {
     }
 
     fn open_lane(&mut self, kernel: &Kernel, lane: &Lane, target: Target) -> io::Result<()> {
-        let at = self.0.len();
-        self.0.push(Vec::new());
-        let group = &mut self.0[at];
+        let at = self.by_lane.len();
+        self.by_lane.push(Vec::new());
+        let group = &mut self.by_lane[at];
         for mut attr in lane.attrs.iter().copied() {
             attr.read_format =
                 (sys::PERF_FORMAT_GROUP | sys::PERF_FORMAT_TOTAL_TIME_ENABLED | sys::PERF_FORMAT_TOTAL_TIME_RUNNING)
@@ -96,13 +102,25 @@ impl Groups {
                 Target::MappedCaller => ask_for_access(&mut attr),
                 Target::Caller => (),
             }
-            group.push(kernel.open(attr, thread, group.first().copied().unwrap_or(-1))?);
+            let descriptor = kernel.open(attr, thread, group.first().copied().unwrap_or(-1))?;
+            group.push(descriptor);
+            self.ids.push((descriptor, kernel.id(descriptor)));
         }
         kernel.enable(group[0])
     }
 
     pub fn close(&mut self, kernel: &Kernel) {
-        self.0.drain(..).flatten().rev().for_each(|descriptor| kernel.close(descriptor));
+        self.by_lane.clear();
+        for (descriptor, id) in self.ids.drain(..).rev() {
+            if kernel.id(descriptor) == id {
+                kernel.close(descriptor);
+            }
+        }
+    }
+
+    /// Whether the program has closed the first descriptor.
+    pub fn was_closed(&self, kernel: &Kernel) -> bool {
+        self.ids.first().is_some_and(|&(descriptor, id)| kernel.id(descriptor) != id)
     }
 
     /// Adds this thread's readings to `sums`: the time enabled, the time running, and each event's count.
@@ -110,7 +128,7 @@ impl Groups {
     pub fn add_to(&self, kernel: &Kernel, lanes: &[Lane], words: &mut [u64], sums: &mut [u64]) -> bool {
         let is_hybrid = lanes.last().is_some_and(|lane| lane.id != 0);
         let mut enabled = 0;
-        for (group, lane) in self.0.iter().zip(lanes) {
+        for (group, lane) in self.by_lane.iter().zip(lanes) {
             let words = &mut words[..HEAD + group.len()];
             if !kernel.read(group[0], words) {
                 return false;

@@ -54,6 +54,13 @@ impl Kernel {
         checked(unsafe { perf_event_open_sys::ioctls::ENABLE(leader, PERF_IOC_FLAG_GROUP) }).map(drop)
     }
 
+    /// The kernel's number for the event behind a descriptor. `None` if there is no event behind it.
+    pub fn id(&self, descriptor: i32) -> Option<u64> {
+        let mut id = 0;
+        // SAFETY: an event writes one integer, and any other file refuses the request.
+        (unsafe { perf_event_open_sys::ioctls::ID(descriptor, &mut id) } == 0).then_some(id)
+    }
+
     /// Fills `words` with the number of events, the times enabled and running, and each count.
     #[inline(always)]
     pub fn read(&self, leader: i32, words: &mut [u64]) -> bool {

@@ -32,7 +32,7 @@ impl Shared {
     /// One inheriting group for each thread there is covers those, and all that they go on to make.
     fn watch_all(&self, pass: usize, census: u64) -> Result<Arc<Watch>> {
         let mut watches = self.watches.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(watch) = watches[pass].upgrade().filter(|watch| watch.census == census) {
+        if let Some(watch) = watches[pass].upgrade().filter(|watch| watch.serves(pass, census)) {
             return Ok(watch);
         }
         let lanes = &self.passes[pass].lanes;
@@ -90,6 +90,14 @@ struct Watch {
     census: u64,
     threads: Vec<(i32, Groups)>,
     missed: Vec<i32>,
+}
+
+impl Watch {
+    /// A daemon closes all descriptors at once, so one of them speaks for the rest.
+    fn serves(&self, pass: usize, census: u64) -> bool {
+        let was_closed = || self.threads.first().is_some_and(|(_, groups)| groups.was_closed(&self.kernel));
+        self.pass == pass && self.census == census && !was_closed()
+    }
 }
 
 impl Drop for Watch {
@@ -161,7 +169,7 @@ impl PerfReader {
         let can_map = self.shared.from_user_space && plan.coverage.is_some() && plan.lanes.len() == 1;
         let mapped = can_map.then(|| Groups::open(kernel, &plan.lanes, Target::MappedCaller).ok()).flatten();
         self.pages =
-            mapped.as_ref().and_then(|groups| Pages::map_if_cheaper(kernel, &groups.0[0], &plan.lanes[0], plan));
+            mapped.as_ref().and_then(|groups| Pages::map_if_cheaper(kernel, &groups.by_lane[0], &plan.lanes[0], plan));
         let groups = mapped.map_or_else(|| Groups::open(kernel, &plan.lanes, Target::Caller), Ok)?;
         Ok(Arc::new(Watch {
             kernel: Arc::clone(kernel),
@@ -267,7 +275,7 @@ impl Reader for PerfReader {
         let pass = pass as usize;
         // A new thread is covered by its parent's group, but only a group of its own can go unread while it idles.
         let census = if self.shared.all_threads { kernel::thread_census() } else { 0 };
-        let watch = match self.watch.take().filter(|watch| watch.pass == pass && watch.census == census) {
+        let watch = match self.watch.take().filter(|watch| watch.serves(pass, census)) {
             Some(watch) => watch,
             None => {
                 self.rest();
@@ -291,7 +299,7 @@ impl Reader for PerfReader {
         self.is_in_run = false;
         let plan = &self.shared.passes[pass];
         let leader = match (&self.order[self.idle..], &plan.lanes[..]) {
-            (&[only], [Lane { id: 0, .. }]) if watch.missed.is_empty() => Some(watch.threads[only].1.0[0][0]),
+            (&[only], [Lane { id: 0, .. }]) if watch.missed.is_empty() => Some(watch.threads[only].1.by_lane[0][0]),
             _ => None,
         };
         let kept = self.lone.take();

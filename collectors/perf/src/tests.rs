@@ -89,6 +89,10 @@ impl Fake {
         true
     }
 
+    pub fn id(&self, descriptor: i32) -> Option<u64> {
+        Some(descriptor as u64)
+    }
+
     pub fn close(&self, _: i32) {}
 
     pub fn sysfs(&self) -> PathBuf {

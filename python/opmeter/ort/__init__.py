@@ -8,5 +8,7 @@ __all__ = ["Profiler", "attach", "library_path", "profile"]
 
 if _runtime.is_new_enough():
     _patch.install()
+    if Recording.ort_profiler_for:
+        _patch.hide_provider()
 elif Recording.ort_profiler_for:
     _runtime.check_version()

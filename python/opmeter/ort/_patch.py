@@ -10,11 +10,11 @@ from typing import Any
 from opmeter.ort import _decoder, _setup
 from opmeter.ort._decoder import Inputs
 from opmeter.ort._runs import Method
-from opmeter.ort._runtime import PROVIDER, native, onnxruntime
+from opmeter.ort._runtime import PROVIDER, devices, native, onnxruntime
 from opmeter.ort._setup import PROFILED
 
 
-def _replacing(kind: type, name: str) -> Callable[[Method], Method]:
+def _replacing(kind: object, name: str) -> Callable[[Method], Method]:
     """A decorator that puts a function in the place of a method. It is given that method as its first argument."""
 
     def replace(replacement: Method) -> Method:
@@ -34,6 +34,24 @@ def install() -> None:
     _wrap_set_up()
     _wrap_runs()
     _wrap_bindings()
+
+
+def hide_provider() -> None:
+    """Keeps the provider that opmeter has registered out of the lists that a recorded program sees."""
+
+    def is_registered() -> bool:
+        return devices.cache_info().currsize > 0
+
+    @_replacing(onnxruntime, "get_available_providers")
+    def available_providers(function: Method) -> list[str]:
+        return [name for name in function() if name != PROVIDER]
+
+    @_replacing(onnxruntime, "get_ep_devices")
+    def all_devices(function: Method) -> list[Any]:
+        listed = list(function())
+        # Any after the first are there because the program has registered the library too.
+        ours = [device for device in listed if device.ep_name == PROVIDER][:1] if is_registered() else []
+        return [device for device in listed if device not in ours]
 
 
 def _wrap_set_up() -> None:

@@ -34,4 +34,4 @@ def check_version() -> None:
 def devices() -> list[Any]:
     """Registers the library, and gives its provider's device."""
     onnxruntime.register_execution_provider_library(_REGISTRATION, str(LIBRARY))
-    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == PROVIDER][:1]
+    return [device for device in native.get_ep_devices() if device.ep_name == PROVIDER][:1]

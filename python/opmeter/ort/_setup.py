@@ -7,11 +7,11 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any, Protocol
 
 from opmeter._bridge import request
 from opmeter._profiler import Recording
+from opmeter._units import describe_file
 from opmeter.ort._decoder import Decoder
 from opmeter.ort._runs import HookedSession, MissedSession, SingleRuns
 from opmeter.ort._runtime import CPU, PROVIDER, devices
@@ -135,9 +135,7 @@ def load(session: Any, options: Any, model: Any, load_model: Callable[[], None])
 
 def _describe(model: str | bytes, options: Any) -> str:
     if isinstance(model, str):
-        about = os.stat(model)
-        path = os.fsencode(os.path.realpath(model)).decode(errors="replace")
-        source = f"{path} of {about.st_size} bytes, written {datetime.fromtimestamp(about.st_mtime, UTC):%F %T.%f} UTC"
+        source = describe_file(model)
     else:
         source = f"{len(model)} bytes with the checksum {zlib.crc32(model):08x}"
     threads = options.intra_op_num_threads or "default"

@@ -1,6 +1,7 @@
 //! The lines under the table, which say how to read it and how it was measured.
 
 use super::cells::is_too_short;
+use super::scaling::is_sweep;
 use super::summary::{of_runs, unprofiled_run};
 use crate::phases::label;
 use crate::text::{count, has_overlap, left_out, plain, primary, quantity, unprofiled};
@@ -63,6 +64,8 @@ fn key(report: &Report, view: &View, is_function: bool) -> String {
         "Values are for one call."
     } else if has_phases && view.is_by_runs() {
         "The first table is of whole runs. In the second, values are each group's part of the average run; Mean, Min and Max are for one call."
+    } else if is_sweep(report) {
+        "The first table is of whole runs. In the second, values are for one run, without nested calls."
     } else if has_phases {
         "The first table is of whole runs. In the others, values are for one run, without nested calls; Mean, Min and Max are for one call."
     } else {
@@ -83,7 +86,7 @@ fn key(report: &Report, view: &View, is_function: bool) -> String {
         sentences.push("Overlap is time that calls on different threads shared, less the time in no call.");
     }
     let has_short_lead = primary(report).is_some_and(|lead| rows.iter().any(|row| is_too_short(&row.values[lead])));
-    if has_short_lead || is_function && values().any(is_too_short) {
+    if has_short_lead && !is_sweep(report) || is_function && values().any(is_too_short) {
         sentences.push("* is too short to resolve: over a third of it is overhead.");
     }
     sentences.join(" ")

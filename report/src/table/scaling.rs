@@ -67,15 +67,20 @@ struct Axis {
     end: Option<usize>,
 }
 
+pub fn is_sweep(report: &Report) -> bool {
+    report.configuration.contains_key(SWEEP) && report.phases.len() > 1
+}
+
 /// `None` unless the report is of a sweep, and has a metric that adds up.
 pub fn render(report: &Report, view: &View) -> Option<Body> {
-    if !report.configuration.contains_key(SWEEP) || report.phases.len() < 2 || view.is_by_runs() {
+    if !is_sweep(report) || view.is_by_runs() {
         return None;
     }
     let sorted_by = view.sort.as_ref().and_then(|name| report.metric(name)).filter(|metric| metric.is_additive());
     let metric = sorted_by.or(primary(report).map(|lead| &report.metrics[lead]))?;
     let blank = |op| Line { op, figures: vec![None; report.phases.len()] };
     let (mut lines, mut rest, mut total) = (IndexMap::<&str, Line<'_>>::new(), blank(""), blank(""));
+    let mut unattributed = blank("");
     for (setting, phase) in report.phases.iter().enumerate() {
         for row in &phase.rows {
             let value = &row.values[&metric.name];
@@ -83,6 +88,8 @@ pub fn render(report: &Report, view: &View) -> Option<Body> {
             lines.entry(&row.name).or_insert_with(|| blank(&row.op)).add(setting, figure);
         }
         let whole = &phase.totals[&metric.name];
+        let outside_calls = whole.unattributed.map(|sum| sum as f64 * metric.step() / whole.runs.max(1) as f64);
+        unattributed.add(setting, Figure { value: outside_calls, status: whole.status });
         total.add(setting, Figure { value: whole.figure(metric), status: whole.status });
     }
     lines.sort_by(|_, a, _, b| b.greatest().total_cmp(&a.greatest()));
@@ -100,6 +107,7 @@ pub fn render(report: &Report, view: &View) -> Option<Body> {
     if !folded.is_empty() {
         cells.push(rest.cells(&format!("({} more rows)", folded.len()), metric, &axes));
     }
+    cells.push(unattributed.cells("Unattributed", metric, &axes));
     cells.push(total.cells("Total", metric, &axes));
     if let Some(terminal) = view.width {
         cut_names(&mut cells, terminal);
@@ -108,7 +116,7 @@ pub fn render(report: &Report, view: &View) -> Option<Body> {
     let laid_out = grid(cells, |column| column < 2);
     let mut text: Vec<_> = laid_out.lines().collect();
     let rule = "─".repeat(text.iter().map(|line| line.width()).max().unwrap_or(0));
-    text.insert(text.len() - 1, &rule);
+    text.insert(text.len() - 2, &rule);
     text.insert(title_lines, &rule);
     let name = if metric.name == WALL_CLOCK { "Duration" } else { &metric.name };
     let heading =

@@ -1,7 +1,7 @@
 //! One line for each model and phase: its runs, its latency and its share.
 
 use super::cells::{Body, marked};
-use super::scaling::SWEEP;
+use super::scaling::is_sweep;
 use crate::phases::{model_name, phase_name};
 use crate::text::{count, grid, left_out, primary, printable, shorten, time};
 use crate::view::View;
@@ -12,11 +12,13 @@ use unicode_width::UnicodeWidthStr;
 const MOST_LINES: usize = 25;
 /// How many of the columns are names, which stand first and may be cut.
 const NAMES: usize = 2;
+/// The place of the column `Percent`.
+const PERCENT: usize = 6;
 
 /// The phases, from the greatest share of the lead metric to the least. The settings of a sweep keep their order.
 pub fn greatest_first(report: &Report) -> Vec<&ModelPhase> {
     let mut phases: Vec<_> = report.phases.iter().collect();
-    if let Some(lead) = primary(report).filter(|_| !report.configuration.contains_key(SWEEP)) {
+    if let Some(lead) = primary(report).filter(|_| !is_sweep(report)) {
         phases.sort_by(|a, b| weight(b, lead).unwrap_or(0.0).total_cmp(&weight(a, lead).unwrap_or(0.0)));
     }
     phases
@@ -75,6 +77,13 @@ pub fn render(report: &Report, view: &View) -> Body {
         line.extend(has_unprofiled.then(|| unprofiled_run(phase).map(time).unwrap_or_default()));
         line.push(left_out(phase.runs).join(", "));
         lines.push(line);
+    }
+    if is_sweep(report) {
+        // A setting's share of a sweep means nothing.
+        titles.remove(PERCENT);
+        for line in &mut lines {
+            line.remove(PERCENT);
+        }
     }
     if let Some(terminal) = view.width {
         cut_names(&mut lines, terminal);

@@ -1,4 +1,4 @@
-//! What the command is part of.
+//! How opmeter itself was started: as the binary, or through the Python package.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ pub struct Python {
 }
 
 /// How the command was started.
-pub enum Program {
+pub enum Invocation {
     /// As the binary at this path.
     Binary(PathBuf),
     /// Through the Python package.
@@ -24,7 +24,7 @@ pub enum Program {
     },
 }
 
-impl Program {
+impl Invocation {
     pub(crate) fn python(&self) -> Option<&Python> {
         match self {
             Self::Binary(_) => None,

@@ -1,6 +1,6 @@
 //! The temporary folder and the environment through which a program's Pythons come to load opmeter.
 
-use crate::program::Python;
+use crate::invocation::Python;
 use anyhow::{Context, Result};
 use opmeter_recording::{Folder, Instructions, VARIABLE};
 use procfs::process::Process;
@@ -16,7 +16,7 @@ const STARTUP: &str = include_str!("../../../python/opmeter/_startup.py");
 
 /// A server's workers may run as another user. So others can read what is here and can add files to the recording's
 /// folder, but only if they have its name, which is random and is only in the program's environment.
-pub struct Stage {
+pub struct Environment {
     pub folder: Folder,
     /// What goes on `PYTHONPATH`.
     site: PathBuf,
@@ -27,7 +27,7 @@ fn allow(path: &Path, mode: u32) -> std::io::Result<()> {
     set_permissions(path, Permissions::from_mode(mode))
 }
 
-impl Stage {
+impl Environment {
     /// `python` has the package that the program's Pythons are to load. Without it, they need their own.
     pub fn new(instructions: &Instructions, python: Option<&Python>) -> Result<Self> {
         Self::make(instructions, python).context("cannot make a temporary folder for the recording")
@@ -50,18 +50,18 @@ impl Stage {
         Ok(Self { folder, site, _root: root })
     }
 
-    pub fn set_environment(&self, command: &mut Command) {
+    /// The command gets the environment that this process started with, since the Python that it may run in changes
+    /// that: it sets `LC_CTYPE` under the C locale, and it runs the user's `sitecustomize`.
+    pub fn apply_to(&self, command: &mut Command) -> Result<()> {
+        let mut variables = Process::myself()?.environ().context("cannot read this process's environment")?;
+        for (name, value) in command.get_envs() {
+            variables.extend(value.map(|value| (name.into(), value.into())));
+        }
         let mut path = self.site.clone().into_os_string();
-        if let Some(own) = std::env::var_os("PYTHONPATH").filter(|own| !own.is_empty()) {
-            path.extend([OsStr::new(":"), &own]);
+        if let Some(own) = variables.get(OsStr::new("PYTHONPATH")).filter(|own| !own.is_empty()) {
+            path.extend([OsStr::new(":"), own]);
         }
-        command.env("PYTHONPATH", path).env(VARIABLE, &self.folder.0);
-        // Under the C locale, the Python that this runs in has set that variable for itself.
-        if let Ok(at_start) = Process::myself().and_then(|process| process.environ()) {
-            match at_start.get(OsStr::new("LC_CTYPE")) {
-                Some(locale) => command.env("LC_CTYPE", locale),
-                None => command.env_remove("LC_CTYPE"),
-            };
-        }
+        command.env_clear().envs(variables).env("PYTHONPATH", path).env(VARIABLE, &self.folder.0);
+        Ok(())
     }
 }
