@@ -34,7 +34,8 @@ pub struct Expression(FlatEx<f64, Operators>);
 impl Expression {
     /// `None` for a name that is no arithmetic.
     pub fn parse(name: &str) -> Option<Self> {
-        if name.len() > LONGEST || !name.contains(['+', '-', '*', '/', '%', '(']) {
+        // The parser would take whatever stands in braces for a name.
+        if name.len() > LONGEST || name.contains(['{', '}']) || !name.contains(['+', '-', '*', '/', '%', '(']) {
             return None;
         }
         // Braces keep a name that begins like a function, such as `Max_length`, from being read as one.
