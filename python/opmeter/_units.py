@@ -54,4 +54,6 @@ def _describe_module(module: Any) -> str:
     if any(part.kind in ("library", "rpc") for part in parts):
         return _LOADED[module.__chandle__()]
     texts = [module["stats"](), module["as_text"](), *(part.inspect_source("") for part in parts)]
-    return f"the executable with the checksum {zlib.crc32(''.join(map(str, texts)).encode()):08x}"
+    # LLVM's metadata, whose lines begin with `!`, holds addresses that differ in each build of the same code.
+    code = [line for text in texts for line in str(text).splitlines() if not line.startswith("!")]
+    return f"the executable with the checksum {zlib.crc32(''.join(code).encode()):08x}"

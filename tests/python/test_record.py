@@ -177,7 +177,7 @@ def test_two_builds_of_one_tvm_model_are_two_models(is_exported):
     body = f"""
     import tvm
     from tvm.script import from_source
-    for runs, target in enumerate(["llvm", {{"kind": "llvm", "opt-level": 0}}], 1):
+    for runs, target in enumerate(["llvm", tvm.target.Target({{"kind": "llvm", "opt-level": 0}})], 1):
         built = tvm.compile(from_source(tvm_models.HEAD + tvm_models.SOURCES["mlp"]), target)
         if {is_exported}:
             built.export_library(f"{{runs}}.so")
