@@ -74,6 +74,9 @@ fn papi() -> Option<()> {
         let library = std::mem::ManuallyDrop::new(libloading::Library::new("libpapi.so").ok()?);
         let [begin, end] = ["PAPI_hl_region_begin", "PAPI_hl_region_end"]
             .map(|name| *library.get::<extern "C" fn(*const libc::c_char) -> i32>(name).unwrap());
+        if begin(c"trial".as_ptr()) != 0 || end(c"trial".as_ptr()) != 0 {
+            return None;
+        }
         // PAPI keeps a record of each region, and slows down as they pile up, so it gets few.
         let (profiler, calls) = (profiler(), 100);
         let mut regions = || (0..calls).for_each(|_| assert_eq!(begin(c"empty".as_ptr()) | end(c"empty".as_ptr()), 0));
@@ -119,6 +122,6 @@ pub fn run() {
         );
     }
     if papi().is_none() {
-        println!("SKIPPED: the comparison with PAPI, as libpapi.so was not found");
+        println!("SKIPPED: the comparison with PAPI, as libpapi.so is missing or cannot count here");
     }
 }

@@ -19,6 +19,7 @@ pub const TESTS: &[Test] = tests![
     a_forked_child_does_nothing_and_is_not_counted,
     the_os_collector_sees_memory_and_bytes_but_not_its_own_reads,
     a_missing_libpapi_is_a_note_with_the_remedy,
+    a_libpapi_that_does_not_know_the_cpu_is_a_note_with_the_remedy,
     on_a_real_pmu_both_read_paths_count_a_loop_and_caches_miss,
     fresh_pages_are_counted_for_each_call,
     it_sleeps_only_for_a_cooldown_and_flushes_outside_the_window,
@@ -276,6 +277,17 @@ fn the_os_collector_sees_memory_and_bytes_but_not_its_own_reads() {
 fn a_missing_libpapi_is_a_note_with_the_remedy() {
     let report = one_run(config("PAPI_FP_OPS").option("papi", "library", "/no/such/libpapi.so"), |_| ());
     assert!(has_note(&report, "PAPI_FP_OPS n/a: libpapi was not found; install it"), "{:?}", report.notes);
+}
+
+fn a_libpapi_that_does_not_know_the_cpu_is_a_note_with_the_remedy() {
+    // With this, the real libpapi finds no CPU that it knows, on any machine.
+    // SAFETY: the test has its process to itself, and has started no thread.
+    unsafe { std::env::set_var("LIBPFM_FORCE_PMU", "perf") };
+    let report = one_run(config("perf::PAGE-FAULTS@papi"), |_| ());
+    if has_note(&report, "libpapi was not found") {
+        need_metric("perf::PAGE-FAULTS@papi", Lack::Installable);
+    }
+    assert!(has_note(&report, "to a newer libpapi"), "{:?}", report.notes);
 }
 
 fn on_a_real_pmu_both_read_paths_count_a_loop_and_caches_miss() {

@@ -44,6 +44,16 @@ fn try_together<'a>(api: &'static Api, events: impl IntoIterator<Item = &'a Stri
     EventSet::start(api, events)?.read().map(drop)
 }
 
+/// What to do about an event that cannot be counted. With its CPU events off, libpapi says only that they do not exist.
+fn remedy(api: &Api) -> &'static str {
+    if api.knows("perf::TASK-CLOCK") {
+        "`opmeter doctor` shows what is lacking"
+    } else {
+        "it has turned all its CPU events off, as it does where perf events are forbidden or the CPU is newer than itself; \
+         for a new CPU, set `library` under [collectors.papi] to a newer libpapi"
+    }
+}
+
 fn metric(name: &str) -> Metric<'_> {
     let unit = if name.to_ascii_uppercase().contains("-CLOCK") { "ns" } else { "count" };
     Metric::counter(name, unit, "Counted by libpapi; `papi_avail` describes it").on_request().resource("pmu")
@@ -85,9 +95,8 @@ impl Collector for Papi {
             match try_together(api, [&with_kernel_side(&name)]) {
                 Ok(()) => countable.push(name),
                 Err(why) => {
-                    _ = setup.declare(metric(&name).unavailable(&format!(
-                        "libpapi cannot count it here ({why}); `opmeter doctor` shows what is lacking"
-                    )))
+                    let reason = format!("libpapi cannot count it here ({why}); {}", remedy(api));
+                    setup.declare(metric(&name).unavailable(&reason));
                 }
             }
         }
