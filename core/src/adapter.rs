@@ -3,6 +3,7 @@
 use crate::config::{Config, Settings};
 use crate::error::Result;
 use crate::executor::Executor;
+use crate::limits::MAX_PHASES;
 use crate::lock::lock;
 use crate::note::Note;
 use crate::phase::PhaseName;
@@ -10,12 +11,13 @@ use crate::profiler::Profiler;
 use crate::recorder::{Recorder, RunToken};
 use crate::report::{Report, Runs};
 use crate::schedule::{Employer, Goal, Outcome, PlannedRun, Treatment, Turn, Unprofiled};
-use crate::session::{Overhead, Session};
+use crate::session::{ModelFacts, Overhead, Session};
 use crate::site::{Shapes, Site, SiteData, SiteId, SiteInfo};
 use crate::snapshot::{self, Detail};
-use crate::stats::CallTensors;
+use crate::stats::CallDetails;
+use crate::work::{Flow, Work};
 use indexmap::IndexMap;
-use opmeter_sdk::Need;
+use opmeter_sdk::{Need, Tensor};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
@@ -128,6 +130,41 @@ impl Profiler {
         self.session.plan.needs() & need as u32 != 0
     }
 
+    /// As `start_with`, for an adapter that can count a call's work. `work` is called before the call starts, once for
+    /// each shape; past the limit on shapes, for each call.
+    #[inline]
+    pub fn start_counted(&self, site: &Site, inputs: &[Tensor<'_>], work: impl FnOnce() -> Work) {
+        if self.is_enabled() {
+            self.with_recorder(|recorder| recorder.start_with(&site.0, inputs, work));
+        }
+    }
+
+    /// Whether any metric of work was chosen.
+    pub fn counts_work(&self) -> bool {
+        self.session.plan.counts_work
+    }
+
+    /// Gives the flow of a model, from which its live bytes are known. Its sites must be this profiler's.
+    pub fn describe_flow(&self, model: &str, flow: Flow) {
+        self.describe_model(model, |facts| facts.flow = Some(Arc::new(flow)));
+    }
+
+    /// Says how many threads a model can use for one call, where that may differ from the configuration's `threads`.
+    pub fn describe_threads(&self, model: &str, threads: u64) {
+        self.describe_model(model, |facts| facts.threads = Some(threads));
+    }
+
+    /// Models past the limit get no rows of their own, so nothing is kept about them.
+    fn describe_model(&self, model: &str, change: impl FnOnce(&mut ModelFacts)) {
+        if self.is_forked() {
+            return;
+        }
+        let mut models = lock(&self.session.models);
+        if models.len() < MAX_PHASES || models.contains_key(model) {
+            change(models.entry(model.into()).or_default());
+        }
+    }
+
     /// As `start_unnamed`, for a thread that may be a worker and knows something of the run that it works for.
     pub fn start_unnamed_for(&self, employer: Employer<'_>) {
         if self.is_enabled() {
@@ -135,8 +172,8 @@ impl Profiler {
         }
     }
 
-    /// As `stop_as`, for an executor that also knows a call's outputs and weights.
-    pub fn stop_described(&self, describe: impl FnOnce() -> (Site, Option<Arc<CallTensors>>)) -> Result<()> {
+    /// As `stop_as`, for an executor that also knows a call's details.
+    pub fn stop_described(&self, describe: impl FnOnce() -> (Site, Option<Arc<CallDetails>>)) -> Result<()> {
         self.hook(|recorder| recorder.stop_as(describe))
     }
 
@@ -188,7 +225,7 @@ impl Profiler {
         })
     }
 
-    /// As `report`, with a choice of detail. The profiler must be this process's own.
+    /// As `report`, with a choice of detail, and with no peaks, roofs or findings yet. The profiler must be this process's own.
     pub fn report_in(&self, detail: Detail) -> Report {
         snapshot::report(&self.session, detail)
     }

@@ -4,8 +4,10 @@ use crate::config::{Config, Settings};
 use crate::derived::{Expression, Formula};
 use crate::describe::{describe, describe_derived};
 use crate::error::Result;
+use crate::executor::Counting;
 use crate::loader::{Loaded, load_all};
 use crate::report::Metric;
+use crate::work;
 use opmeter_sdk::abi::{OPMETER_METRIC_HELPER, OPMETER_REQUEST_LIST};
 
 /// What one collector offers.
@@ -36,7 +38,16 @@ pub fn of(settings: &Settings, loaded: &[Loaded]) -> Result<Vec<Catalog>> {
         let metrics = shown.map(|declared| (describe(&plugin.name, declared), declared.description.clone())).collect();
         all.push(Catalog { name: plugin.name, description: plugin.description, options: plugin.options, metrics });
     }
+    let of_work = work::STATED.iter().map(|stated| (stated.describe(Counting::ByFormula), stated.description.into()));
+    all.push(Catalog {
+        name: "work".into(),
+        description: "Counted by formula under ONNX Runtime, tract and TVM".into(),
+        options: Vec::new(),
+        metrics: of_work.collect(),
+    });
     let mut built_in: Vec<_> = inventory::iter::<Formula>().map(|it| (it.name, it.unit, it.expression)).collect();
+    built_in.retain(|(name, ..)| !work::is_reserved(name));
+    built_in.extend(work::FORMULAS.map(<(_, _, _)>::from));
     built_in.sort_unstable();
     let own = settings
         .derived

@@ -3,6 +3,7 @@
 use crate::error::Result;
 use crate::fail;
 use crate::report::{Metric, Report, Row, Status, Total, Value};
+use crate::work::{LEAST_COVERAGE, is_stated, total_up};
 use exmex::{Express, FlatEx};
 use indexmap::IndexMap;
 use opmeter_sdk::host::catch_panic;
@@ -82,8 +83,13 @@ pub fn split_route(name: &str) -> (&str, Option<&str>) {
     name.rsplit_once('@').map_or((name, None), |(name, collector)| (name.trim(), Some(collector.trim())))
 }
 
-/// Computes each derived metric from its inputs' sums, for the rows and totals of the report and of each phase.
+/// Computes the totals of work from their rows, and then each derived metric from its inputs' sums, for the rows and
+/// totals of the report and of each phase.
 pub fn derive(report: &mut Report) {
+    total_up(&report.metrics, &report.rows, &mut report.totals);
+    for phase in &mut report.phases {
+        total_up(&report.metrics, &phase.rows, &mut phase.totals);
+    }
     for metric in &report.metrics {
         let Some(Ok(expression)) = metric.expression.as_ref().map(|text| Expression::parse(&metric.name, text)) else {
             continue;
@@ -96,6 +102,11 @@ pub fn derive(report: &mut Report) {
             derivation.apply(&mut phase.rows, &mut phase.totals);
         }
     }
+}
+
+/// A collector scales up what it counted only in part. Work that is known only in part is just too little.
+fn covers_enough(input: &Metric, coverage: Option<f64>) -> bool {
+    !is_stated(input) || coverage.is_none_or(|share| share >= LEAST_COVERAGE)
 }
 
 /// One derived metric of a report.
@@ -113,7 +124,7 @@ impl Derivation<'_> {
             row.values.insert(self.name.into(), value);
         }
         let result = self.evaluate(|input| {
-            let total = totals.get(&input.name)?;
+            let total = totals.get(&input.name).filter(|total| covers_enough(input, total.coverage))?;
             Some(Figure { number: total.figure(input)?, status: total.status })
         });
         let total = match result {
@@ -129,7 +140,7 @@ impl Derivation<'_> {
 
     fn of_row(&self, row: &Row) -> Value {
         let result = self.evaluate(|input| {
-            let value = row.values.get(&input.name)?;
+            let value = row.values.get(&input.name).filter(|value| covers_enough(input, value.coverage))?;
             Some(Figure { number: value.figure(input)?, status: value.status })
         });
         let of_repeat = |repeat: usize| {

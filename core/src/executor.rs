@@ -26,6 +26,8 @@ pub struct Executor {
     pub hook_cost: HookCost,
     /// What a run with no call in it means.
     pub empty_run: EmptyRun,
+    /// How the work of a call is known.
+    pub counting: Counting,
 }
 
 impl Executor {
@@ -37,6 +39,7 @@ impl Executor {
         devices: Devices::Unknown,
         hook_cost: HookCost::OnlyOurs,
         empty_run: EmptyRun::Counts,
+        counting: Counting::Not { why: "this executor does not say what work its calls do" },
     };
 }
 
@@ -92,6 +95,22 @@ pub enum HookCost {
     AlsoItsOwn {
         /// What adds the cost, as in "ONNX Runtime's own profiler".
         from: &'static str,
+    },
+}
+
+/// How the operations and bytes of a call are known.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Counting {
+    /// The adapter states them, and the flow of each model.
+    ByFormula,
+    /// The adapter states them, for operators that are measured alone.
+    ByFormulaAlone,
+    /// The user gave them, so they are shown whichever metrics are named.
+    ByUser,
+    /// They are not.
+    Not {
+        /// The cause and the remedy.
+        why: &'static str,
     },
 }
 

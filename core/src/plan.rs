@@ -9,6 +9,7 @@ use crate::loader::{Loaded, Origin, load_all};
 use crate::note::Note;
 use crate::report::{Metric, WALL_CLOCK};
 use crate::select::{Chosen, Selection, Source, select};
+use crate::work::is_stated;
 use opmeter_sdk::abi::*;
 use opmeter_sdk::host::{Declared, Decoder, Instance};
 use std::sync::Arc;
@@ -75,6 +76,8 @@ pub struct Plan {
     /// The column of the wall clock, which gives start times.
     pub clock: Option<Column>,
     pub is_simulated: bool,
+    /// Whether a metric of work was chosen, and can be had.
+    pub counts_work: bool,
     pub notes: Vec<Note>,
 }
 
@@ -95,6 +98,7 @@ impl Plan {
             if let Some((collector, declared)) = metric.counted() {
                 plan.add_column(&described.name, collector, declared);
             }
+            plan.counts_work |= is_stated(&described) && described.reason.is_none();
             plan.metrics.push(described);
         }
         plan.add_passes(&chosen);
@@ -144,6 +148,7 @@ impl Plan {
     fn describe(&mut self, metric: &Chosen, loaded: &[Loaded], chosen: &[Chosen]) -> Option<Metric> {
         let mut described = match metric.source.as_ref()? {
             Source::Counted(collector, declared) => describe(&loaded[*collector].plugin.name, declared),
+            Source::Stated(described) => described.clone(),
             Source::Derived { unit, expression, inputs } => {
                 describe_derived(&metric.name, unit, expression, inputs.iter().map(String::as_str), self.metrics.iter())
             }

@@ -12,6 +12,7 @@ use crate::session::Session;
 use crate::site::{Shapes, Site, SiteInfo};
 use crate::snapshot::{self, Detail};
 use crate::threads;
+use crate::work::Work;
 use opmeter_sdk::{Need, Tensor};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -132,7 +133,7 @@ impl Profiler {
     }
 
     fn start_enabled_with(&self, site: &Site, inputs: &[Tensor<'_>]) {
-        self.with_recorder(|recorder| recorder.start_with(&site.0, inputs));
+        self.with_recorder(|recorder| recorder.start_with(&site.0, inputs, Work::default));
     }
 
     /// Starts a call that is named only by [`Profiler::stop_as`].
@@ -226,12 +227,13 @@ impl Profiler {
         }
     }
 
-    /// The runs that have ended so far, on all threads.
+    /// The runs that have ended so far, on all threads. The first report with a `roof` on a machine measures its peaks,
+    /// which takes under a second.
     pub fn report(&self) -> Report {
         if self.is_forked() {
             return Report { notes: vec![Note::Forked.to_string()], ..Report::default() };
         }
-        snapshot::report(&self.session, Detail { has_kept_calls: true, is_mergeable: false })
+        snapshot::explained(snapshot::report(&self.session, Detail { has_kept_calls: true, is_mergeable: false }))
     }
 
     /// Forgets the runs that have ended. Sites stay valid, and warm-up is not made again.

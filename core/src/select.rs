@@ -3,11 +3,12 @@
 use crate::config::Settings;
 use crate::derived::{Expression, Formula, split_route};
 use crate::error::{Result, suggestion};
-use crate::executor::{Executor, Tensors};
+use crate::executor::{Counting, Executor, Tensors};
 use crate::fail;
 use crate::limits::MAX_METRICS;
 use crate::loader::{Loaded, Origin};
-use crate::report::WALL_CLOCK;
+use crate::report::{Metric, WALL_CLOCK};
+use crate::work;
 use opmeter_sdk::abi::*;
 use opmeter_sdk::host::{Declared, Instance};
 
@@ -15,6 +16,8 @@ use opmeter_sdk::host::{Declared, Instance};
 pub enum Source {
     /// A collector, by its place among those loaded.
     Counted(usize, Declared),
+    /// The executor's adapter, as for all metrics of work.
+    Stated(Metric),
     /// Other metrics, by name.
     Derived { unit: String, expression: String, inputs: Vec<String> },
 }
@@ -70,16 +73,23 @@ pub struct Selection {
     pub instances: Vec<Instance>,
 }
 
+/// What decides the meaning of a name.
+struct Asked<'a> {
+    settings: &'a Settings,
+    counting: Counting,
+}
+
 pub fn select(settings: &Settings, executor: &Executor, loaded: &[Loaded]) -> Result<Selection> {
     let named = settings.metrics.as_deref().unwrap_or_default();
-    let mut metrics = Vec::new();
+    let (asked, mut metrics) = (Asked { settings, counting: executor.counting }, Vec::new());
     for name in named.iter().chain(settings.derived.keys()) {
-        ask(&mut metrics, settings, name, &mut Vec::new())?;
+        ask(&mut metrics, &asked, name, &mut Vec::new())?;
     }
     let mut instances = Vec::new();
     for (index, collector) in loaded.iter().enumerate() {
         instances.push(offer(&mut metrics, executor, index, collector, named.is_empty())?);
     }
+    add_named_work(&mut metrics, executor.counting)?;
     if let Some(unknown) = metrics.iter().find(|metric| metric.source.is_none()) {
         return explain_unknown(unknown, settings, loaded);
     }
@@ -87,8 +97,18 @@ pub fn select(settings: &Settings, executor: &Executor, loaded: &[Loaded]) -> Re
     for formula in inventory::iter::<Formula>().filter(|formula| formula.is_default && named.is_empty()) {
         let is_counted = |input: &str| metrics.iter().any(|metric| metric.is(input) && metric.counted().is_some());
         if Expression::parse(formula.name, formula.expression)?.inputs().all(is_counted) {
-            ask(&mut metrics, settings, formula.name, &mut Vec::new())?;
+            ask(&mut metrics, &asked, formula.name, &mut Vec::new())?;
         }
+    }
+    let has_clock = metrics.iter().any(|metric| metric.is(WALL_CLOCK) && metric.counted().is_some());
+    let shows_work = named.is_empty() && settings.builtin != Some(false) || executor.counting == Counting::ByUser;
+    if has_clock && shows_work {
+        for name in work::default_names(executor.counting) {
+            if !metrics.iter().any(|metric| metric.is(name)) {
+                metrics.push(Chosen::offered(name));
+            }
+        }
+        add_named_work(&mut metrics, executor.counting)?;
     }
     // A table leads with its first metric, so time comes first, and then whatever else is always measured.
     metrics.sort_by_key(|metric| (metric.is_displaced || metric.name != WALL_CLOCK, !metric.is_always_measured()));
@@ -103,16 +123,55 @@ fn within_limit(metrics: &[Chosen]) -> Result<()> {
     Ok(())
 }
 
-/// The name, unit and expression of a derived metric: the user's own, or else a built-in one.
-fn formula<'a>(settings: &'a Settings, name: &str) -> Option<[&'a str; 3]> {
+/// Gives a source to each name of a metric of work that no plugin has taken, and puts a formula's inputs before it.
+fn add_named_work(metrics: &mut Vec<Chosen>, counting: Counting) -> Result<()> {
+    let mut place = 0;
+    while let Some(metric) = metrics.get(place) {
+        if metric.source.is_some() || metric.route.is_some() {
+            place += 1;
+        } else if let Some(stated) = work::stated(&metric.name) {
+            metrics[place].source = Some(Source::Stated(stated.describe(counting)));
+            if stated.name == work::FLOOR {
+                // The floor is made from these two.
+                move_before(metrics, work::BYTES, place);
+                move_before(metrics, work::FLOPS, place);
+            }
+        } else if let Some([name, unit, expression]) = work::formula(&metric.name, counting) {
+            let inputs: Vec<String> = Expression::parse(name, expression)?.inputs().map(String::from).collect();
+            metrics[place].name = name.into();
+            metrics[place].source =
+                Some(Source::Derived { unit: unit.into(), expression: expression.into(), inputs: inputs.clone() });
+            for input in &inputs {
+                move_before(metrics, input, place);
+            }
+        } else {
+            place += 1;
+        }
+    }
+    Ok(())
+}
+
+/// Puts a metric of work at `place` in the list, unless it stands before that already.
+fn move_before(metrics: &mut Vec<Chosen>, name: &str, place: usize) {
+    match metrics.iter().position(|metric| metric.is(name)) {
+        Some(later) if later > place => metrics[place..=later].rotate_right(1),
+        None if work::stated(name).is_some() => metrics.insert(place, Chosen::offered(name)),
+        _ => (),
+    }
+}
+
+/// The name, unit and expression of a derived metric: the user's own, or else a built-in one. The formulas of work
+/// are left to `add_named_work`, so that a plugin's metric of the same name keeps it.
+fn formula<'a>(&Asked { settings, counting }: &Asked<'a>, name: &str) -> Option<[&'a str; 3]> {
     let own =
         settings.derived.iter().chain(&settings.derived_on_request).map(|(name, text)| [name.trim(), "ratio", text]);
     let built_in = inventory::iter::<Formula>().map(|formula| [formula.name, formula.unit, formula.expression]);
+    let built_in = built_in.filter(|[known, ..]| work::formula(known, counting).is_none());
     own.chain(built_in).find(|[known, ..]| known.eq_ignore_ascii_case(name))
 }
 
 /// Adds a name, after its inputs if it is derived, and returns its place. `path` holds the formulas that led here.
-fn ask(metrics: &mut Vec<Chosen>, settings: &Settings, written: &str, path: &mut Vec<String>) -> Result<usize> {
+fn ask(metrics: &mut Vec<Chosen>, asked: &Asked<'_>, written: &str, path: &mut Vec<String>) -> Result<usize> {
     let (name, route) = split_route(written.trim());
     let same_route = |metric: &Chosen| match (&metric.route, route) {
         (Some(known), Some(route)) => known.eq_ignore_ascii_case(route),
@@ -122,7 +181,7 @@ fn ask(metrics: &mut Vec<Chosen>, settings: &Settings, written: &str, path: &mut
         return Ok(at);
     }
     let mut chosen = Chosen { is_named: true, route: route.map(String::from), ..Chosen::offered(name) };
-    if let Some([name, unit, expression]) = formula(settings, name).filter(|_| route.is_none()) {
+    if let Some([name, unit, expression]) = formula(asked, name).filter(|_| route.is_none()) {
         if path.iter().any(|outer| outer == name) {
             fail!(Config, "derived metric `{name}` depends on itself");
         }
@@ -131,7 +190,7 @@ fn ask(metrics: &mut Vec<Chosen>, settings: &Settings, written: &str, path: &mut
         }
         path.push(name.into());
         let inputs: Vec<String> = Expression::parse(name, expression)?.inputs().map(String::from).collect();
-        let places = inputs.iter().map(|input| ask(metrics, settings, input, path)).collect::<Result<Vec<_>>>()?;
+        let places = inputs.iter().map(|input| ask(metrics, asked, input, path)).collect::<Result<Vec<_>>>()?;
         path.pop();
         chosen.set = metrics.len() as u32 + 1;
         // Formulas that share an input share one set, since an input is counted in one pass only.
@@ -160,7 +219,8 @@ fn offer(
     let name = &collector.plugin.name;
     let mut open = Vec::<(String, u32)>::new();
     for metric in metrics.iter().filter(|metric| metric.is_offered_to(name)) {
-        if !open.iter().any(|(known, _)| metric.is(known)) {
+        let is_for_adapter = matches!(collector.origin, Origin::Bundled) && work::is_reserved(&metric.name);
+        if !is_for_adapter && !open.iter().any(|(known, _)| metric.is(known)) {
             open.push((metric.name.clone(), metric.set));
         }
     }

@@ -10,6 +10,7 @@ use crate::plan::Plan;
 use crate::schedule::{Outcome, PlannedRun, Rules, Schedule};
 use crate::site::{Shapes, SiteData, SiteInfo, Sites};
 use crate::stats::{KeepBudget, ThreadStats};
+use crate::work::Flow;
 use indexmap::{IndexMap, IndexSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -21,6 +22,13 @@ pub struct Overhead {
     pub inside: f64,
     /// Outside it, and so in its parent's self value.
     pub outside: f64,
+}
+
+/// What an adapter has said about one model.
+#[derive(Clone, Default)]
+pub struct ModelFacts {
+    pub threads: Option<u64>,
+    pub flow: Option<Arc<Flow>>,
 }
 
 /// The statistics of all threads.
@@ -44,6 +52,8 @@ pub struct Session {
     /// For each metric by name: the cost with the executor's part too, once its adapter has measured that.
     pub overhead_with_executor: Mutex<Option<IndexMap<String, Overhead>>>,
     pub configuration: Mutex<IndexMap<String, serde_json::Value>>,
+    /// By name.
+    pub models: Mutex<IndexMap<String, ModelFacts>>,
     pub notes: Mutex<IndexSet<Note>>,
     /// Notes about the runs so far, which a reset clears.
     pub run_notes: Mutex<IndexSet<Note>>,
@@ -82,6 +92,7 @@ impl Session {
             overhead: Mutex::new(vec![None; plan.columns.len()]),
             overhead_with_executor: Mutex::default(),
             configuration: Mutex::new(configuration),
+            models: Mutex::default(),
             notes: Mutex::default(),
             run_notes: Mutex::default(),
             keeps_calls: calls_to_keep > 0,

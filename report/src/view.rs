@@ -115,6 +115,12 @@ impl View {
         self
     }
 
+    /// Its filters as their flags would give them. Empty if it has none.
+    pub(crate) fn filters_in_words(&self) -> String {
+        let kept = self.filter.iter().map(|text| format!("--filter {text}"));
+        Vec::from_iter(kept.chain(self.exclude.iter().map(|text| format!("--exclude {text}")))).join(" ")
+    }
+
     /// Whether it leaves the rows as they are.
     #[doc(hidden)]
     pub fn is_plain(&self) -> bool {

@@ -11,7 +11,7 @@ pub use windows::Subject;
 
 use crate::config::Config;
 use crate::error::Result;
-use crate::executor::{Executor, HOST_DEVICE, Tensors};
+use crate::executor::{Counting, Executor, HOST_DEVICE, Tensors};
 use crate::profiler::Profiler;
 use crate::report::Report;
 use std::hint::black_box;
@@ -21,6 +21,7 @@ use windows::Repeater;
 const FUNCTION: Executor = Executor {
     name: Some("function"),
     tensors: Tensors::Hidden { why: "a function that is measured alone shows no tensors" },
+    counting: Counting::Not { why: "give the function's `flops` and `bytes`" },
     ..Executor::PLAIN
 };
 
@@ -59,10 +60,12 @@ pub fn profile_subject(
     subject: &mut dyn Subject,
 ) -> Result<Report> {
     let options = options.checked()?;
-    let profiler = Profiler::for_executor(config, FUNCTION)?;
+    let work = options.given_work();
+    let counting = if work.is_some() { Counting::ByUser } else { FUNCTION.counting };
+    let profiler = Profiler::for_executor(config, Executor { counting, ..FUNCTION })?;
     let site = profiler.site(&options.name, &options.name, device).0;
     let windows = Repeater { profiler: &profiler, site: &site, options, subject }.measure();
     profiler.describe("number", windows.calls_in_each);
-    let measured = MeasuredSite { site, uses: vec![windows] };
+    let measured = MeasuredSite { site, work, uses: vec![windows] };
     Ok(summary::report(&profiler.session, options, &[&measured], RunUnit::Call))
 }

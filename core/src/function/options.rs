@@ -2,7 +2,12 @@
 
 use crate::error::Result;
 use crate::fail;
+use crate::report::WorkKind;
+use crate::work::Work;
 use serde::Deserialize;
+
+/// The most operations or bytes that one call can be said to have, so that the sum over many still fits into 64 bits.
+const MOST_WORK: f64 = 1e16;
 
 /// How [`profile_function`](crate::profile_function) calls a function.
 ///
@@ -24,6 +29,8 @@ pub struct Repeats {
     pub cooldown_ms: f64,
     pub repeats_to_cooldown: u64,
     pub flush_cache: bool,
+    pub flops: Option<f64>,
+    pub bytes: Option<f64>,
 }
 
 impl Default for Repeats {
@@ -38,7 +45,17 @@ impl Default for Repeats {
             cooldown_ms: 0.0,
             repeats_to_cooldown: 1,
             flush_cache: false,
+            flops: None,
+            bytes: None,
         }
+    }
+}
+
+impl Repeats {
+    /// `None` if the user has given neither the operations nor the bytes.
+    pub fn given_work(&self) -> Option<Work> {
+        let [flops, bytes] = [self.flops, self.bytes].map(|amount| amount.map(|amount| amount.round() as u64).into());
+        self.flops.or(self.bytes).map(|_| Work { kind: WorkKind::Given, flops, bytes, ..Work::default() })
     }
 }
 
@@ -102,6 +119,18 @@ impl FunctionOptions {
         self
     }
 
+    /// The operations of one call, where a multiply-add is two. The report then has `gflops`, `roof` and a verdict.
+    pub fn flops(mut self, operations: u64) -> Self {
+        self.0.flops = Some(operations as f64);
+        self
+    }
+
+    /// The least that one call must read and write. The report then has `bandwidth`, `roof` and a verdict.
+    pub fn bytes(mut self, bytes: u64) -> Self {
+        self.0.bytes = Some(bytes as f64);
+        self
+    }
+
     #[doc(hidden)]
     pub fn from_json(json: serde_json::Value) -> Result<Self> {
         if let Some((key, _)) =
@@ -126,6 +155,11 @@ impl FunctionOptions {
         for (name, time) in [("min_repeat_ms", repeats.min_repeat_ms), ("cooldown_ms", repeats.cooldown_ms)] {
             if !(0.0..=86_400_000.0).contains(&time) {
                 fail!(Config, "`{name}` must be between 0 and a day, not {time}");
+            }
+        }
+        for (name, amount) in [("flops", repeats.flops), ("bytes", repeats.bytes)] {
+            if amount.is_some_and(|amount| amount > MOST_WORK) {
+                fail!(Config, "`{name}` is for one call, and must be at most {MOST_WORK:e}");
             }
         }
         Ok(repeats)

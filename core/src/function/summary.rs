@@ -5,16 +5,19 @@ use super::windows::Windows;
 use crate::note::Note;
 use crate::plan::Column;
 use crate::quantiles::median;
-use crate::report::{Aggregation, Metric, Report, Status, Total, Value};
+use crate::report::{Aggregation, Metric, Report, Row, Status, Total, Value, WALL_CLOCK};
 use crate::session::Session;
 use crate::site::SiteData;
-use crate::snapshot::{blank_row, confidence, empty_report, finish};
+use crate::snapshot::{add_work, blank_row, confidence, empty_report, explained, finish};
 use crate::stats::Tally;
+use crate::work::{Work, WorkSums, is_stated};
 use std::sync::Arc;
 
 /// One row of the report.
 pub struct MeasuredSite {
     pub site: Arc<SiteData>,
+    /// That of one call.
+    pub work: Option<Work>,
     /// The windows of each time that the model called it. A function has one such use.
     pub uses: Vec<Windows>,
 }
@@ -31,6 +34,7 @@ pub enum RunUnit {
 pub fn report(session: &Session, options: &Repeats, rows: &[&MeasuredSite], unit: RunUnit) -> Report {
     let plan = &session.plan;
     let mut report = empty_report(session);
+    let mut runs = 0;
     for measured in rows {
         let calls_of = |windows: &Windows| match unit {
             RunUnit::Call => windows.count * windows.calls_in_each,
@@ -40,7 +44,16 @@ pub fn report(session: &Session, options: &Repeats, rows: &[&MeasuredSite], unit
         for column in &plan.columns {
             row.values[column.metric] = value(&measured.uses, column, &report.metrics[column.metric], unit);
         }
+        if let Some(work) = &measured.work {
+            let sums = WorkSums::of(work, row.calls);
+            runs = row.calls / measured.uses.len() as u64;
+            add_work(&mut row, &sums, None, &report.metrics, runs);
+            repeat_work(&mut row, &report.metrics);
+        }
         report.rows.push(row);
+    }
+    for metric in report.metrics.iter().filter(|metric| is_stated(metric)) {
+        report.totals[&metric.name].runs = runs;
     }
     for column in &plan.columns {
         let all_values = report.rows.iter().map(|row| &row.values[column.metric]);
@@ -61,7 +74,17 @@ pub fn report(session: &Session, options: &Repeats, rows: &[&MeasuredSite], unit
     if options.flush_cache {
         report.configuration.insert("flush_cache".into(), true.into());
     }
-    finish(report)
+    explained(finish(report))
+}
+
+/// Gives each metric of work its one value for every repeat of the clock, so that each repeat gets its rates.
+fn repeat_work(row: &mut Row, metrics: &[Metric]) {
+    let repeats = row.values.get(WALL_CLOCK).map_or(0, |time| time.repeats.len());
+    for (metric, value) in metrics.iter().zip(row.values.values_mut()) {
+        if let Some(amount) = value.mean.filter(|_| is_stated(metric)) {
+            value.repeats = vec![amount; repeats];
+        }
+    }
 }
 
 /// One metric over all the windows of a row.

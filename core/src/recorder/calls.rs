@@ -8,7 +8,8 @@ use crate::note::Note;
 use crate::schedule::{Employer, Origin};
 use crate::session::Session;
 use crate::site::{Shapes, Site, SiteData, TensorUse};
-use crate::stats::CallTensors;
+use crate::stats::CallDetails;
+use crate::work::Work;
 use opmeter_sdk::Tensor;
 use opmeter_sdk::abi::OpmeterSite;
 use std::ptr::null;
@@ -59,9 +60,9 @@ impl Recorder {
         }
     }
 
-    /// Starts a call whose tensors' shapes choose its row.
+    /// Starts a call whose tensors' shapes choose its row. `work` is called only for shapes that have none yet.
     #[inline(always)]
-    pub fn start_with(&mut self, site: &SiteData, tensors: &[Tensor<'_>]) {
+    pub fn start_with(&mut self, site: &SiteData, tensors: &[Tensor<'_>], work: impl FnOnce() -> Work) {
         if !self.admit_call() {
             return;
         }
@@ -69,7 +70,16 @@ impl Recorder {
         let site = own_site(session, site);
         let row = match tensors {
             [] => site,
-            _ => self.shapes.row(site, tensors, |shapes| session.intern(&site.info, shapes)),
+            _ => self.shapes.row(
+                site,
+                tensors,
+                |shapes| session.intern(&site.info, shapes),
+                |row| match row.is_overflow() {
+                    _ if !session.plan.counts_work => (),
+                    true => self.logged_details.push((row.id, Arc::new(CallDetails::of_work(work())))),
+                    false => _ = row.work.get_or_init(work),
+                },
+            ),
         };
         let is_hidden = self.log.wants_tensors() && site.info.tensor_use == TensorUse::PassesOn;
         self.push(record_of(row), Some(if is_hidden { &[] } else { tensors }));
@@ -163,13 +173,13 @@ impl Recorder {
         Error::new(ErrorKind::Hook, "a call that was started with no site must be stopped with one")
     }
 
-    /// Stops the innermost call, and only then asks for its site, and for its outputs and weights.
-    pub fn stop_as(&mut self, describe: impl FnOnce() -> (Site, Option<Arc<CallTensors>>)) -> Result<()> {
+    /// Stops the innermost call, and only then asks for its site, and for its details.
+    pub fn stop_as(&mut self, describe: impl FnOnce() -> (Site, Option<Arc<CallDetails>>)) -> Result<()> {
         if let Some(call) = self.pop(CallEnd::Stopped)? {
             self.log.stop_then_name(call.depth, || {
-                let (site, tensors) = describe();
+                let (site, details) = describe();
                 let record = record_of(own_site(&self.session, &site.0));
-                self.logged_tensors.extend(tensors.map(|tensors| (id_of(record), tensors)));
+                self.logged_details.extend(details.map(|details| (id_of(record), details)));
                 (record, id_of(record))
             });
             self.after_call(CallEnd::Stopped);

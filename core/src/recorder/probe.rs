@@ -7,6 +7,7 @@ use crate::executor::Naming;
 use crate::lock::lock;
 use crate::plan::Column;
 use crate::quantiles::median;
+use crate::quiet::Window;
 use crate::session::Overhead;
 use crate::site::{SiteData, SiteId};
 use opmeter_sdk::abi::OpmeterSlot;
@@ -40,6 +41,7 @@ impl Recorder {
         work: &mut dyn FnMut(),
     ) -> Vec<Option<Reading>> {
         let site = record_of(own_site(&self.session, site));
+        let _window = Window::open();
         self.log.select(pass, readings);
         self.log.start(1, site);
         let mut guard = CancelOnUnwind(Some(&mut self.log));

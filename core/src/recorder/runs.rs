@@ -9,6 +9,7 @@ use crate::limits::MAX_DEPTH;
 use crate::lock::lock;
 use crate::note::Note;
 use crate::phase::current_phase;
+use crate::quiet::Window;
 use crate::schedule::{Employer, Goal, Origin, Outcome, PlannedRun, Schedule, ScheduledRun, Treatment, Turn};
 use crate::site::SiteId;
 use std::marker::PhantomData;
@@ -113,7 +114,7 @@ impl Recorder {
         // Everything that may allocate comes before the run's window opens.
         self.begun_runs.reserve(1);
         if self.session.executor.naming == Naming::AtStop {
-            self.logged_tensors.reserve(BATCH);
+            self.logged_details.reserve(BATCH);
         }
         let run = lock(&self.session.schedule).begin_run(planned);
 
@@ -139,6 +140,7 @@ impl Recorder {
     }
 
     fn begin_recording(&mut self, run: ScheduledRun) {
+        self.window = Some(Window::open());
         self.run = Some(run);
         let readings = match run.treatment {
             Treatment::Measure => Readings::Reported,
@@ -151,6 +153,7 @@ impl Recorder {
 
     pub(super) fn end_recording(&mut self) {
         self.run = None;
+        self.window = None;
         self.start_limit = 0;
         self.begun_runs.clear();
     }

@@ -9,7 +9,7 @@ use crate::note::Note;
 use crate::plan::Column;
 use crate::schedule::{Origin, Outcome, ScheduledRun, Treatment, Verdict, WorkerCalls};
 use crate::session::Session;
-use crate::stats::{Kept, RowPlace, Stats, Tally, TensorSums};
+use crate::stats::{DetailSums, Kept, RowPlace, Stats, Tally};
 use opmeter_sdk::host::INCOMPLETE;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -33,15 +33,15 @@ impl Recorder {
             };
             let pass = &session.plan.passes[run.pass];
             self.folder.fold(&mut Batch { session, pass, run, thread: self.thread, stats, kept }, events);
-            for (site, tensors) in self.logged_tensors.drain(..) {
-                stats.stage_tensors(site, TensorSums::of_call(tensors));
+            for (site, details) in self.logged_details.drain(..) {
+                stats.stage_details(site, DetailSums::of_call(details));
             }
         });
     }
 
     fn discard_log(&mut self) {
         self.log.drain(|_| ());
-        self.logged_tensors.clear();
+        self.logged_details.clear();
     }
 
     /// Counts or discards the run that is stopped, if there is one.

@@ -5,10 +5,11 @@ use crate::fold::Folder;
 use crate::limits::MAX_DEPTH;
 use crate::lock::lock;
 use crate::phase::PhaseName;
+use crate::quiet::Window;
 use crate::schedule::{Goal, ScheduledRun, WorkerCalls};
 use crate::session::Session;
 use crate::site::{ShapeCache, SiteData, SiteId};
-use crate::stats::{CallTensors, Kept, PhaseId, ThreadStats};
+use crate::stats::{CallDetails, Kept, PhaseId, ThreadStats};
 use opmeter_sdk::abi::OpmeterSite;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -65,6 +66,8 @@ pub struct Recorder {
 
     /// What this thread is recording, if anything.
     pub(super) run: Option<ScheduledRun>,
+    /// Held while `run` is.
+    pub(super) window: Option<Window>,
     /// Outermost first.
     pub(super) begun_runs: Vec<BegunRun>,
     pub(super) last_serial: u64,
@@ -80,8 +83,8 @@ pub struct Recorder {
     pub(super) stopped: Option<StoppedRun>,
 
     pub(super) folder: Folder,
-    /// The outputs and weights of the calls in the log, where the executor gives them.
-    pub(super) logged_tensors: Vec<(SiteId, Arc<CallTensors>)>,
+    /// The details of the calls in the log, where the executor gives them.
+    pub(super) logged_details: Vec<(SiteId, Arc<CallDetails>)>,
     pub(super) stats: Arc<Mutex<ThreadStats>>,
     /// The single calls of the open run.
     pub(super) staged_kept: Kept,
@@ -105,6 +108,7 @@ impl Recorder {
             log_limit: 0,
             shapes: ShapeCache::default(),
             run: None,
+            window: None,
             begun_runs: Vec::new(),
             last_serial: 0,
             phase_at_start: PhaseName::default(),
@@ -114,7 +118,7 @@ impl Recorder {
             unprofiled_since: None,
             stopped: None,
             folder: Folder::default(),
-            logged_tensors: Vec::new(),
+            logged_details: Vec::new(),
             stats,
             staged_kept: Kept::default(),
             worker_calls: None,

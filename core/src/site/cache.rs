@@ -53,13 +53,15 @@ fn matches_key(mut key: &[i64], tensors: &[Tensor<'_>]) -> bool {
 
 impl ShapeCache {
     /// The row of `site` with these tensors. `intern` is called for shapes that this thread has not seen, and
-    /// must give a site that its session keeps alive.
+    /// must give a site that its session keeps alive. `on_unknown` is called with the row then too, and for every call
+    /// past a limit on shapes.
     #[inline(always)]
     pub fn row(
         &mut self,
         site: &SiteData,
         tensors: &[Tensor<'_>],
         intern: impl FnOnce(Shapes) -> Arc<SiteData>,
+        on_unknown: impl FnOnce(&SiteData),
     ) -> *const SiteData {
         if let Some(place) = self.places.place_or_beyond(site.id)
             && let Some(seen) = self.seen.get(place)
@@ -67,7 +69,7 @@ impl ShapeCache {
         {
             return seen.latest_row;
         }
-        self.look_up(site, tensors, intern)
+        self.look_up(site, tensors, intern, on_unknown)
     }
 
     #[inline(never)]
@@ -76,6 +78,7 @@ impl ShapeCache {
         site: &SiteData,
         tensors: &[Tensor<'_>],
         intern: impl FnOnce(Shapes) -> Arc<SiteData>,
+        on_unknown: impl FnOnce(&SiteData),
     ) -> *const SiteData {
         let place = self.places.get(site.id).unwrap_or(self.seen.len());
         if place == self.seen.len() {
@@ -88,29 +91,38 @@ impl ShapeCache {
             seen.latest_key.push(type_and_rank(tensor));
             seen.latest_key.extend(tensor.shape());
         }
-        seen.latest_row = match (seen.rows.get(&seen.latest_key), &seen.overflow) {
-            (Some(&row), _) => row,
-            (None, Some(overflow)) => overflow.take(tensors),
-            (None, None) => seen.remember(intern(Shapes::of_tensors(tensors)), tensors),
+        if let Some(&row) = seen.rows.get(&seen.latest_key) {
+            seen.latest_row = row;
+            return row;
+        }
+        let row = match &seen.overflow {
+            Some(overflow) => overflow.take(tensors),
+            None => seen.remember(intern(Shapes::of_tensors(tensors)), tensors),
         };
+        on_unknown(&row);
+        if row.is_overflow() {
+            // No tensors match an empty key, so the next call comes here too.
+            seen.latest_key.clear();
+        }
+        seen.latest_row = Arc::as_ptr(&row);
         seen.latest_row
     }
 }
 
 impl Seen {
-    fn remember(&mut self, row: Arc<SiteData>, tensors: &[Tensor<'_>]) -> *const SiteData {
-        let pointer = Arc::as_ptr(&row);
+    fn remember(&mut self, row: Arc<SiteData>, tensors: &[Tensor<'_>]) -> Arc<SiteData> {
         if row.is_overflow() {
-            self.overflow = Some(Overflow { row, outline: tensors.iter().map(type_and_rank).collect() });
+            let outline = tensors.iter().map(type_and_rank).collect();
+            self.overflow = Some(Overflow { row: Arc::clone(&row), outline });
         } else {
-            self.rows.insert(self.latest_key.clone(), pointer);
+            self.rows.insert(self.latest_key.clone(), Arc::as_ptr(&row));
         }
-        pointer
+        row
     }
 }
 
 impl Overflow {
-    fn take(&self, tensors: &[Tensor<'_>]) -> *const SiteData {
+    fn take(&self, tensors: &[Tensor<'_>]) -> Arc<SiteData> {
         if let Shapes::Overflow(bounds) = &self.row.shapes {
             if tensors.iter().map(type_and_rank).eq(self.outline.iter().copied()) {
                 bounds.include_sizes(tensors.iter().flat_map(|tensor| tensor.shape()).copied());
@@ -118,6 +130,6 @@ impl Overflow {
                 bounds.set_mixed();
             }
         }
-        Arc::as_ptr(&self.row)
+        Arc::clone(&self.row)
     }
 }

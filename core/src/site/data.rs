@@ -1,10 +1,10 @@
 //! What is known about a site.
 
 use super::shapes::Shapes;
+use crate::work::Work;
 use opmeter_sdk::host::{OwnedSite, SiteTexts};
-use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// A site's number in its profiler. Sites are numbered in the order in which they were interned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -15,19 +15,6 @@ impl SiteId {
     pub const RUN: Self = Self(0);
     /// Takes the calls of every name past the limit on names.
     pub const OTHER_ROWS: Self = Self(1);
-}
-
-/// The value of one of an operator's attributes.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Attribute {
-    /// Such as an axis.
-    Int(i64),
-    /// Such as strides.
-    Ints(Vec<i64>),
-    /// Such as an epsilon.
-    Float(f64),
-    /// Such as a padding mode.
-    Text(String),
 }
 
 /// What a site does with the tensors that it is called with. Their shapes choose the row either way.
@@ -51,14 +38,12 @@ pub struct SiteInfo {
     pub device: String,
     /// Its path in the model's structure, outermost first.
     pub layer: Vec<String>,
-    /// The operator's attributes, by name.
-    pub attributes: BTreeMap<String, Attribute>,
     /// What it does with its tensors.
     pub tensor_use: TensorUse,
 }
 
 impl SiteInfo {
-    /// A site that computes on its tensors, with no layer and no attributes.
+    /// A site that computes on its tensors, with no layer.
     pub fn new(name: &str, op: &str, device: &str) -> Self {
         Self { name: name.into(), op: op.into(), device: device.into(), ..Self::default() }
     }
@@ -74,12 +59,14 @@ pub struct SiteData {
     /// Shared by the sites that differ only in their shapes.
     pub info: Arc<SiteInfo>,
     pub shapes: Shapes,
+    /// That of each call, once its adapter has stated it. A site that takes the calls past a limit has none.
+    pub work: OnceLock<Work>,
 }
 
 impl SiteData {
     pub fn new(id: SiteId, owner: u64, info: Arc<SiteInfo>, shapes: Shapes) -> Self {
         let texts = SiteTexts { name: &info.name, op: &info.op, device: &info.device, shapes: shapes.text() };
-        Self { id, owner, abi: OwnedSite::new(id.0, texts), info, shapes }
+        Self { id, owner, abi: OwnedSite::new(id.0, texts), info, shapes, work: OnceLock::new() }
     }
 
     pub fn is_overflow(&self) -> bool {
@@ -101,6 +88,13 @@ impl Site {
     /// Whether it takes the calls past a limit, and so stands for many different shapes or names.
     pub fn is_overflow(&self) -> bool {
         self.0.is_overflow()
+    }
+
+    /// States the work of each of its calls that has no tensors.
+    pub fn set_work(&self, work: Work) {
+        if !self.is_overflow() {
+            self.0.work.get_or_init(|| work);
+        }
     }
 
     /// A pointer for C, which is valid for as long as the profiler.

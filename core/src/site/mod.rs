@@ -9,7 +9,7 @@ mod shapes;
 mod table;
 
 pub use cache::ShapeCache;
-pub use data::{Attribute, Site, SiteData, SiteId, SiteInfo, TensorUse};
+pub use data::{Site, SiteData, SiteId, SiteInfo, TensorUse};
 pub use map::SiteMap;
 pub use shapes::{ShapeRange, Shapes, TensorType};
 pub use table::Sites;

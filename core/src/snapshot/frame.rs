@@ -48,6 +48,18 @@ pub fn finish(mut report: Report) -> Report {
     report
 }
 
+/// Adds the machine's peaks, the roofs and the findings to a report. A front end registers it with `inventory`.
+pub struct Explainer(pub fn(&mut Report));
+
+inventory::collect!(Explainer);
+
+pub fn explained(mut report: Report) -> Report {
+    for Explainer(explain) in inventory::iter::<Explainer> {
+        explain(&mut report);
+    }
+    report
+}
+
 fn notes_of(session: &Session) -> Vec<Note> {
     let plan = &session.plan;
     let mut unavailable_by_reason = IndexMap::<&String, Vec<String>>::new();

@@ -2,19 +2,25 @@
 
 mod frame;
 mod values;
+mod work;
 
-pub use frame::{empty_report, finish};
+pub use frame::{Explainer, empty_report, explained, finish};
 pub use values::{blank_row, confidence};
+pub use work::add_work;
 
+use crate::cpus::at_once;
+use crate::executor::Counting;
 use crate::lock::lock;
 use crate::note::Note;
 use crate::report::{ALTERNATIVES, ModelPhase, Report, RowKey, Runs};
 use crate::session::Session;
 use crate::site::{SiteData, SiteId, SiteMap};
 use crate::stats::{Kept, PhaseId, Stats, ThreadStats};
+use crate::work::is_stated;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use values::Summary;
+use work::{LiveBytes, live_bytes};
 
 /// What a report holds beside its rows and totals.
 #[derive(Clone, Copy)]
@@ -42,11 +48,19 @@ pub fn report(session: &Session, detail: Detail) -> Report {
     let accounts = account_for_runs(session, &mut merged, &mut report);
 
     let mut whole: Option<Stats> = None;
+    let mut whole_live = LiveBytes::new();
     let mut phase_places = vec![0; accounts.len()];
     for (id, mut phase) in accounts.into_iter().enumerate() {
         let stats = merged.phases.remove(&PhaseId(id)).unwrap_or_else(|| Stats::new(columns));
+        let facts = lock(&session.models).get(&phase.model).cloned().unwrap_or_default();
+        phase.threads = threads_in_use(session, &report, facts.threads);
+        let called = Vec::from_iter(stats.called_rows().map(|(_, calls)| calls));
+        let live = facts.flow.map(|flow| live_bytes(&flow, &called, &sites, stats.counted_runs)).unwrap_or_default();
         let Summary { rows, totals, .. } =
-            Summary::of(&stats, &session.plan, &report.metrics, &sites, detail.is_mergeable);
+            Summary::of(&stats, &session.plan, &report.metrics, &sites, &live, detail.is_mergeable);
+        for (site, bytes) in live {
+            whole_live.entry(site).and_modify(|sum| sum.add(&bytes)).or_insert(bytes);
+        }
         match &mut whole {
             Some(whole) => whole.merge(&stats),
             None => whole = Some(stats),
@@ -59,13 +73,23 @@ pub fn report(session: &Session, detail: Detail) -> Report {
     }
     let whole = whole.unwrap_or_else(|| Stats::new(columns));
     let Summary { rows, totals, row_sites } =
-        Summary::of(&whole, &session.plan, &report.metrics, &sites, detail.is_mergeable);
+        Summary::of(&whole, &session.plan, &report.metrics, &sites, &whole_live, detail.is_mergeable);
     (report.rows, report.totals) = (rows, totals);
     name_models(&mut report);
     drop_shared_ranges(&mut report.phases);
     note_overflow(&row_sites, &sites, &mut report);
     add_kept(merged.kept, &row_sites, &phase_places, &mut report);
     finish(report)
+}
+
+/// How many threads a call can have at once: those of its model, or else those of the configuration. A pool whose size
+/// is not a number has one for each CPU.
+fn threads_in_use(session: &Session, report: &Report, of_model: Option<u64>) -> Option<u32> {
+    if matches!(session.executor.counting, Counting::Not { .. }) {
+        return None;
+    }
+    let configured = report.configuration.get("threads").map(|threads| threads.as_u64().unwrap_or(u64::MAX));
+    of_model.or(configured).map(at_once)
 }
 
 /// Says what became of every run, and marks the statistics of the phases that are in doubt.
@@ -160,9 +184,15 @@ fn add_kept(mut kept: Kept, row_sites: &[SiteId], phase_places: &[usize], report
     for (place, &site) in row_sites.iter().enumerate() {
         row_places.insert(site, place);
     }
+    let is_work = |&place: &usize| is_stated(&report.metrics[place]) && report.metrics[place].is_additive();
+    let of_work = Vec::from_iter((0..report.metrics.len()).filter(is_work));
     for call in &mut kept.calls {
         call.row = row_places.get(SiteId(call.row)).unwrap_or(0);
         call.phase = phase_places[call.phase];
+        for &metric in &of_work {
+            // A metric of work has a median where every call of the row does the same.
+            call.values[metric] = report.rows[call.row].values[metric].median.map(|amount| amount.to_f64() as i64);
+        }
     }
     for run in &mut kept.runs {
         run.phase = phase_places[run.phase];

@@ -1,10 +1,12 @@
 //! The rows and totals of one set of statistics.
 
+use super::work::{LiveBytes, add_work, work_of};
 use crate::plan::{Column, Plan};
 use crate::quantiles::Distribution;
 use crate::report::{Aggregation, Latency, Metric, Number, Row, Status, Total, Value};
 use crate::site::{Shapes, SiteData, SiteId};
-use crate::stats::{Cell, RowPlace, Stats, Tally, TensorSums, stddev};
+use crate::stats::{Cell, RowPlace, Stats, Tally, stddev};
+use crate::work::is_stated;
 use indexmap::IndexMap;
 use opmeter_sdk::host::{ESTIMATED, SIMULATED};
 use std::sync::Arc;
@@ -18,16 +20,30 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn of(stats: &Stats, plan: &Plan, metrics: &[Metric], sites: &[Arc<SiteData>], is_mergeable: bool) -> Self {
+    pub fn of(
+        stats: &Stats,
+        plan: &Plan,
+        metrics: &[Metric],
+        sites: &[Arc<SiteData>],
+        live: &LiveBytes,
+        is_mergeable: bool,
+    ) -> Self {
         let distribution = |cell: &Cell| if is_mergeable { cell.distribution() } else { Distribution::default() };
-        let mut called: Vec<_> =
-            stats.rows().filter(|(place, calls)| *place != RowPlace::RUN && calls.counted > 0).collect();
+        let mut called: Vec<_> = stats.called_rows().collect();
         called.sort_by_key(|(_, calls)| calls.site);
         let mut rows = Vec::with_capacity(called.len());
         for &(place, calls) in &called {
-            let mut row = blank_row(&sites[calls.site.0], calls.counted, metrics);
-            row.outputs = calls.tensors.as_ref().map(TensorSums::outputs);
-            row.weights = calls.tensors.as_ref().map(TensorSums::weights);
+            let site = &sites[calls.site.0];
+            let mut row = blank_row(site, calls.counted, metrics);
+            if let Some(details) = &calls.details {
+                (row.outputs, row.weights) = (details.outputs(), details.weights());
+                if row.layer.is_empty() {
+                    row.layer = details.layer().into();
+                }
+            }
+            if let Some(work) = work_of(calls, site) {
+                add_work(&mut row, &work, live.get(&site.id), metrics, stats.counted_runs);
+            }
             for column in &plan.columns {
                 row.values[column.metric] = value(stats, place, column, &metrics[column.metric]);
                 row.values[column.metric].distribution = distribution(stats.cell(place, column.index));
@@ -39,6 +55,9 @@ impl Summary {
         for column in &plan.columns {
             totals[column.metric] = total(stats, column, &metrics[column.metric]);
             totals[column.metric].distribution = distribution(stats.cell(RowPlace::RUN, column.index));
+        }
+        for metric in metrics.iter().filter(|metric| is_stated(metric) && metric.reason.is_none()) {
+            totals[&metric.name].runs = stats.counted_runs.max(u64::from(!rows.is_empty()));
         }
         if let Some(clock) = plan.clock {
             totals[clock.metric].unprofiled = latency(&stats.unprofiled);

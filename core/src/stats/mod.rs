@@ -3,14 +3,14 @@
 //! The calls of an open run are staged. They are committed when the run counts, and discarded when it does not.
 
 mod cell;
+mod details;
 mod kept;
 mod sketch;
 mod table;
-mod tensors;
 mod thread;
 
 pub use cell::{Cell, Tally, stddev};
+pub use details::{CallDetails, DetailSums, TensorList, common_layer};
 pub use kept::{KeepBudget, Kept};
-pub use table::{RowPlace, Stats};
-pub use tensors::{CallTensors, TensorList, TensorSums};
+pub use table::{RowCalls, RowPlace, Stats};
 pub use thread::{PhaseId, ThreadStats};

@@ -1,7 +1,7 @@
 //! The statistics of one model and phase: a cell for each row and column.
 
 use super::cell::{Cell, Tally, square};
-use super::tensors::TensorSums;
+use super::details::DetailSums;
 use crate::plan::Column;
 use crate::site::{SiteId, SiteMap};
 use opmeter_sdk::host::ESTIMATED;
@@ -23,8 +23,8 @@ pub struct RowCalls {
     /// it is the true count only in a pass with no column.
     staged: u64,
     /// Of the counted calls, where the executor describes them.
-    pub tensors: Option<TensorSums>,
-    staged_tensors: Option<TensorSums>,
+    pub details: Option<DetailSums>,
+    staged_details: Option<DetailSums>,
 }
 
 /// It holds only the rows that were called, so a thread pays for the rows that it touches.
@@ -70,7 +70,7 @@ impl Stats {
     fn add_row(&mut self, site: SiteId) -> RowPlace {
         let place = RowPlace(self.rows.len());
         self.places.insert(site, place.0);
-        self.rows.push(RowCalls { site, counted: 0, staged: 0, tensors: None, staged_tensors: None });
+        self.rows.push(RowCalls { site, counted: 0, staged: 0, details: None, staged_details: None });
         self.cells.resize_with(self.rows.len() * self.columns, Cell::default);
         place
     }
@@ -86,6 +86,11 @@ impl Stats {
     /// Each row with its calls, starting with that of whole runs.
     pub fn rows(&self) -> impl Iterator<Item = (RowPlace, &RowCalls)> {
         self.rows.iter().enumerate().map(|(place, calls)| (RowPlace(place), calls))
+    }
+
+    /// Each row that has counted calls, without that of whole runs.
+    pub fn called_rows(&self) -> impl Iterator<Item = (RowPlace, &RowCalls)> {
+        self.rows().filter(|(place, calls)| *place != RowPlace::RUN && calls.counted > 0)
     }
 
     pub fn cell(&self, row: RowPlace, column: usize) -> &Cell {
@@ -114,10 +119,10 @@ impl Stats {
         row
     }
 
-    /// Notes the outputs and weights of calls that are staged.
-    pub fn stage_tensors(&mut self, site: SiteId, tensors: TensorSums) {
+    /// Notes the details of calls that are staged.
+    pub fn stage_details(&mut self, site: SiteId, details: DetailSums) {
         let row = self.place_of(site);
-        tensors.add_to(&mut self.rows[row.0].staged_tensors);
+        details.add_to(&mut self.rows[row.0].staged_details);
     }
 
     /// What the staged calls add up to in a column.
@@ -134,8 +139,8 @@ impl Stats {
         for &from in &other.staged_rows {
             let calls = &other.rows[from.0];
             let to = self.stage(calls.site, calls.staged);
-            if let Some(tensors) = calls.staged_tensors.clone() {
-                tensors.add_to(&mut self.rows[to.0].staged_tensors);
+            if let Some(details) = calls.staged_details.clone() {
+                details.add_to(&mut self.rows[to.0].staged_details);
             }
             for column in 0..self.columns {
                 self.cell_mut(to, column).stage_from(other.cell(from, column));
@@ -179,8 +184,8 @@ impl Stats {
             let calls = in_cell.map_or(staged_count, |tally| tally.calls + tally.missing);
             let row = &mut self.rows[row.0];
             row.counted += calls;
-            if let Some(tensors) = row.staged_tensors.take() {
-                tensors.add_to(&mut row.tensors);
+            if let Some(details) = row.staged_details.take() {
+                details.add_to(&mut row.details);
             }
         }
     }
@@ -213,7 +218,7 @@ impl Stats {
         }
         for row in self.staged_rows.drain(..) {
             self.rows[row.0].staged = 0;
-            self.rows[row.0].staged_tensors = None;
+            self.rows[row.0].staged_details = None;
         }
     }
 
@@ -224,7 +229,7 @@ impl Stats {
         }
         for row in &mut self.rows {
             row.counted = 0;
-            row.tensors = None;
+            row.details = None;
         }
         self.unprofiled.reset();
         self.counted_runs = 0;
@@ -248,8 +253,8 @@ impl Stats {
             }
             let to = self.place_of(calls.site);
             self.rows[to.0].counted += calls.counted;
-            if let Some(tensors) = calls.tensors.clone() {
-                tensors.add_to(&mut self.rows[to.0].tensors);
+            if let Some(details) = calls.details.clone() {
+                details.add_to(&mut self.rows[to.0].details);
             }
             for column in 0..self.columns {
                 self.cell_mut(to, column).merge(other.cell(from, column));

@@ -5,7 +5,7 @@ use crate::types::types_in;
 use crate::weights::{Call, ModelNodes};
 use hashbrown::HashMap;
 use opmeter_core::executor::HOST_DEVICE;
-use opmeter_core::{CallTensors, Profiler, Shapes, Site, SiteInfo, TensorList};
+use opmeter_core::{CallDetails, Profiler, Shapes, Site, SiteInfo, TensorList};
 use std::sync::Arc;
 
 /// The providers that do a node's work on the host, before its event stops.
@@ -30,7 +30,7 @@ struct Known {
     site: Site,
     /// The text that `tensors` was made from. Only the latest is kept, since there may be no end to them.
     outputs: Vec<u8>,
-    tensors: Option<Arc<CallTensors>>,
+    tensors: Option<Arc<CallDetails>>,
 }
 
 /// The sites of one session. ONNX Runtime names a node only in text, so each call hashes that, after its window.
@@ -52,7 +52,7 @@ impl NodeSites {
         event: &Event<'_>,
         graph: GraphId,
         profiler: &Profiler,
-    ) -> (Site, Option<Arc<CallTensors>>) {
+    ) -> (Site, Option<Arc<CallDetails>>) {
         self.key.clear();
         for part in [&graph.0.to_ne_bytes(), event.name(), b"\0", event.argument(c"input_type_shape")] {
             self.key.extend_from_slice(part);
@@ -78,7 +78,7 @@ impl NodeSites {
         event: &Event<'_>,
         graph: GraphId,
         profiler: &Profiler,
-    ) -> (Site, Option<Arc<CallTensors>>) {
+    ) -> (Site, Option<Arc<CallDetails>>) {
         let [op, provider, inputs, outputs] = [c"op_name", c"provider", c"input_type_shape", c"output_type_shape"]
             .map(|key| String::from_utf8_lossy(event.argument(key)));
         let mut device = HOST_DEVICE.to_string();
@@ -115,7 +115,15 @@ impl NodeSites {
 
         let info = SiteInfo::new(&self.row_name(name, graph), &op, &device);
         let shapes = input_types.map_or_else(|| Shapes::from_text(&inputs), Shapes::of);
-        (profiler.intern_with_shapes(&info, shapes), Some(Arc::new(CallTensors { outputs, weights })))
+        (
+            profiler.intern_with_shapes(&info, shapes),
+            Some(Arc::new(CallDetails {
+                outputs: Some(outputs),
+                weights: Some(weights),
+                layer: Vec::new(),
+                work: Default::default(),
+            })),
+        )
     }
 
     /// Nodes in different graphs can share a name, as unnamed ones do. The later ones get `#2` and so on.

@@ -34,7 +34,9 @@ pub fn isolate(
                 spent: Vec::new(),
                 error: None,
             };
-            with_views(&inputs, Role::Input, false, |views| isolation.measure(site, views, &mut alone));
+            with_views(&inputs, Role::Input, false, |views| {
+                isolation.measure(site, views, Default::default(), &mut alone)
+            });
             alone.error.map_or(Ok(()), Err)?;
         }
         eval(context, state, node, inputs)

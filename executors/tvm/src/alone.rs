@@ -82,6 +82,6 @@ pub fn isolate(isolation: &mut Isolation, callees: &Callees, hook: &Hook<'_>) ->
         Ok(())
     };
     let mut native = Native { most_calls, ..Native::new(hook.function, hook.arguments, Device::CPU, &restore) };
-    hook.with_views(false, |views| isolation.measure(&site, views, &mut native));
+    hook.with_views(false, |views| isolation.measure(&site, views, Default::default(), &mut native));
     restore().and(native.finish())
 }

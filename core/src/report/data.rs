@@ -1,5 +1,7 @@
-//! The data of a report. `docs/reports.md` describes each field as it is in JSON.
+//! A report with its metrics, rows and totals.
 
+use super::finding::Finding;
+use super::work::{Peaks, RowWork};
 use crate::quantiles::{Distribution, median};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -42,6 +44,15 @@ pub struct Report {
     /// The same runs, rows and totals, split by model and phase. Empty when `runs` is `None`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub phases: Vec<ModelPhase>,
+    /// What the machine that made the report can do, for each number of threads that was in use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peaks: Vec<Peaks>,
+    /// Why it is slow, from the most time to win to the least. `None` in an imported or older report.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub findings: Option<Vec<Finding>>,
+    /// Whether a view has grouped, filtered or corrected the rows. The findings are then those from before.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_regrouped: bool,
     /// What a reader should know about the figures.
     #[serde(default)]
     pub notes: Vec<String>,
@@ -121,6 +132,9 @@ pub struct ModelPhase {
     /// The word for what the program was doing, such as `decode`. Empty when it gave none.
     #[serde(default)]
     pub phase: String,
+    /// How many threads the executor could use for one call, where it says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub threads: Option<u32>,
     /// What became of its runs.
     pub runs: Runs,
     /// The calls of its counted runs.
@@ -291,6 +305,9 @@ pub struct Row {
     /// The model's constants that its calls used, where the executor says.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weights: Option<Tensors>,
+    /// The work of its mean call, where there is a formula for that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub work: Option<RowWork>,
     /// Its path in the model's structure, outermost first, where the executor gives one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub layer: Vec<String>,
@@ -441,6 +458,9 @@ pub struct Total {
     /// How far it can be trusted.
     #[serde(default)]
     pub status: Status,
+    /// For a metric of work: the share of the rows' time for which it is known, when that is under 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<f64>,
     /// The runs in which this metric was measured.
     #[serde(default, skip_serializing_if = "is_default")]
     pub runs: u64,

@@ -1,7 +1,8 @@
-//! What the calls of one row produced, and which weights they used.
+//! What an executor says about single calls, summed for their row: outputs, weights, layer and work.
 
 use crate::report::{Number, Tensors};
 use crate::site::{ShapeRange, TensorType};
+use crate::work::{Work, WorkSums};
 use std::sync::Arc;
 
 /// Some tensors of one call.
@@ -31,30 +32,46 @@ impl TensorList {
     }
 }
 
-/// The tensors of one call beside its inputs. Unlike the inputs, they do not choose its row.
+/// What is known of one call beside its site and inputs. Unlike those, it does not choose its row.
 #[derive(Clone, PartialEq)]
-pub struct CallTensors {
+pub struct CallDetails {
     /// What it produced.
-    pub outputs: TensorList,
+    pub outputs: Option<TensorList>,
     /// The model's constants that it used.
-    pub weights: TensorList,
+    pub weights: Option<TensorList>,
+    /// Its path in the model's structure. Two models can have one site in different layers.
+    pub layer: Vec<String>,
+    /// What it had to do.
+    pub work: Work,
 }
 
-/// The outputs and weights of a row's calls, summed.
+impl CallDetails {
+    pub(crate) fn of_work(work: Work) -> Self {
+        Self { outputs: None, weights: None, layer: Vec::new(), work }
+    }
+}
+
+/// Shortens a layer's path to that of the innermost layer which holds `other` too.
+pub fn common_layer(layer: &mut Vec<String>, other: &[String]) {
+    layer.truncate(layer.iter().zip(other).take_while(|(own, other)| own == other).count());
+}
+
+/// The details of a row's calls, summed.
 #[derive(Clone)]
-pub struct TensorSums {
+pub struct DetailSums {
     /// Its shapes hold those of all the calls. It is shared with the executor until two calls differ.
-    bounds: Arc<CallTensors>,
+    bounds: Arc<CallDetails>,
     calls: u64,
     output_bytes: Option<u128>,
     weight_bytes: Option<u128>,
+    pub work: WorkSums,
 }
 
-impl TensorSums {
-    pub fn of_call(tensors: Arc<CallTensors>) -> Self {
-        let (output_bytes, weight_bytes) =
-            (tensors.outputs.bytes.map(u128::from), tensors.weights.bytes.map(u128::from));
-        Self { bounds: tensors, calls: 1, output_bytes, weight_bytes }
+impl DetailSums {
+    pub fn of_call(details: Arc<CallDetails>) -> Self {
+        let [output_bytes, weight_bytes] =
+            [&details.outputs, &details.weights].map(|list| list.as_ref()?.bytes.map(u128::from));
+        Self { calls: 1, output_bytes, weight_bytes, work: WorkSums::of(&details.work, 1), bounds: details }
     }
 
     /// Adds these calls to a sum that may be empty.
@@ -65,20 +82,29 @@ impl TensorSums {
         };
         if !Arc::ptr_eq(&sums.bounds, &self.bounds) && sums.bounds != self.bounds {
             let bounds = Arc::make_mut(&mut sums.bounds);
-            bounds.outputs.widen(&self.bounds.outputs);
-            bounds.weights.widen(&self.bounds.weights);
+            for pair in [(&mut bounds.outputs, &self.bounds.outputs), (&mut bounds.weights, &self.bounds.weights)] {
+                if let (Some(own), Some(other)) = pair {
+                    own.widen(other);
+                }
+            }
+            common_layer(&mut bounds.layer, &self.bounds.layer);
         }
         sums.calls += self.calls;
+        sums.work.add(&self.work);
         sums.output_bytes = sums.output_bytes.zip(self.output_bytes).map(|(a, b)| a + b);
         sums.weight_bytes = sums.weight_bytes.zip(self.weight_bytes).map(|(a, b)| a + b);
     }
 
-    pub fn outputs(&self) -> Tensors {
-        self.reported(&self.bounds.outputs, self.output_bytes)
+    pub fn layer(&self) -> &[String] {
+        &self.bounds.layer
     }
 
-    pub fn weights(&self) -> Tensors {
-        self.reported(&self.bounds.weights, self.weight_bytes)
+    pub fn outputs(&self) -> Option<Tensors> {
+        Some(self.reported(self.bounds.outputs.as_ref()?, self.output_bytes))
+    }
+
+    pub fn weights(&self) -> Option<Tensors> {
+        Some(self.reported(self.bounds.weights.as_ref()?, self.weight_bytes))
     }
 
     fn reported(&self, list: &TensorList, bytes: Option<u128>) -> Tensors {
