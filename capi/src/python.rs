@@ -58,6 +58,9 @@ enum Request {
     Merge {
         reports: Vec<String>,
     },
+    Findings {
+        report: String,
+    },
     Render {
         report: String,
         format: String,
@@ -72,6 +75,8 @@ enum Request {
         new: String,
         metrics: Vec<String>,
         by: Option<String>,
+        depth: Option<usize>,
+        fold: bool,
         phase: Option<String>,
         threshold: f64,
     },
@@ -93,15 +98,14 @@ enum Request {
         number: u64,
         control: Control,
     },
-    OrtExpectSession {
-        number: u64,
-    },
     /// After a set-up that failed, the session is only forgotten.
     OrtTakeSession {
         is_set_up: bool,
         replaced_model: Option<String>,
         file_name: String,
         unit: Option<String>,
+        /// `None` for a pool of the default size.
+        threads: Option<u64>,
     },
     OrtWithdraw {
         number: u64,
@@ -112,6 +116,8 @@ enum Request {
 #[serde(default)]
 struct ViewRequest {
     by: Option<String>,
+    depth: Option<usize>,
+    fold: bool,
     phase: Option<String>,
     filter: Vec<String>,
     exclude: Vec<String>,
@@ -233,6 +239,7 @@ fn answer(request: Request, callback: Option<Callback>) -> Result<Value> {
         Request::Merge { reports } => {
             stored(&Report::merge(&reports.iter().map(|text| Report::from_json(text)).collect::<Result<Vec<_>>>()?)?)?
         }
+        Request::Findings { report } => json!(Report::from_json(&report)?.findings()),
         Request::Render { report, format, view } => {
             Report::from_json(&report)?.render(format.parse()?, &view.build()?)?.into()
         }
@@ -241,11 +248,15 @@ fn answer(request: Request, callback: Option<Callback>) -> Result<Value> {
             job.deliver(&Report::from_json(&report)?, &View::new(), 1).into_result()?;
             Value::Null
         }
-        Request::Diff { old, new, metrics, by, phase, threshold } => {
+        Request::Diff { old, new, metrics, by, depth, fold, phase, threshold } => {
             let mut options = DiffOptions::new().metrics(metrics).threshold(threshold);
             if let Some(by) = by {
                 options = options.by(by.parse()?);
             }
+            if let Some(depth) = depth {
+                options = options.depth(depth);
+            }
+            options = options.fold(fold);
             if let Some(phase) = phase {
                 options = options.phase(&phase);
             }
@@ -266,14 +277,11 @@ fn answer(request: Request, callback: Option<Callback>) -> Result<Value> {
         Request::OrtControl { number, control } => {
             control.apply(&required(Attached::offered(number), "profiler")?.profiler)?
         }
-        Request::OrtExpectSession { number } => {
-            SessionHandle::expect(required(Attached::offered(number), "profiler")?);
-            Value::Null
-        }
-        Request::OrtTakeSession { is_set_up, replaced_model, file_name, unit } => {
+        Request::OrtTakeSession { is_set_up, replaced_model, file_name, unit, threads } => {
             match SessionHandle::take().filter(|_| is_set_up) {
                 Some(session) => {
                     let model = session.name(replaced_model, &file_name, unit.as_deref()).to_string();
+                    session.describe_threads(threads.unwrap_or(u64::MAX));
                     json!({"model": model, "address": Box::into_raw(Box::new(session)).expose_provenance()})
                 }
                 None => Value::Null,
@@ -308,6 +316,10 @@ impl ViewRequest {
         if let Some(by) = self.by {
             view = view.by(by.parse()?);
         }
+        if let Some(depth) = self.depth {
+            view = view.depth(depth);
+        }
+        view = view.fold(self.fold);
         if let Some(phase) = self.phase {
             view = view.phase(&phase);
         }

@@ -1,12 +1,22 @@
-//! The Python package's calls about one of ONNX Runtime's sessions. Two of them come with every run, so these
-//! bypass the JSON. They are no public interface.
+//! The Python package's calls about one of ONNX Runtime's sessions. Two of them come with every run, and one has a
+//! whole model, so these bypass the JSON. They are no public interface.
 //!
 //! `session` is always an address from the request `ort_take_session` that has not been released.
 
-use crate::boundary::guard;
-use opmeter_ort::{Profiling, SessionHandle};
-use opmeter_sdk::host::text;
+use crate::boundary::{guard, required};
+use opmeter_ort::{Attached, Profiling, SessionHandle};
+use opmeter_sdk::host::{array, text};
 use std::ffi::c_char;
+
+/// See `SessionHandle::expect`. `number` is that of a profiler which was offered.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn opmeter_python_ort_expect(number: u64, model: *const u8, length: usize) {
+    guard(|| {
+        // SAFETY: the package passes that many bytes, which last for this call.
+        SessionHandle::expect(required(Attached::offered(number), "profiler")?, unsafe { array(model, length) });
+        Ok(())
+    });
+}
 
 /// See `SessionHandle::plan`.
 #[unsafe(no_mangle)]

@@ -1,8 +1,8 @@
 //! The command line.
 
-use crate::flags::{Collectors, Output};
+use crate::flags::{Collectors, Grouping, Output};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use opmeter::GroupBy;
+use opmeter_report::findings::FindingsFormat;
 use std::path::PathBuf;
 
 /// A per-operator profiler with pluggable metric collectors
@@ -25,6 +25,8 @@ pub enum Command {
     Doctor,
     /// Open reports, merge them, and write any format
     Report(Report),
+    /// Say why a report's model is slow, and what to try
+    Explain(Explain),
     /// Compare two reports
     Diff(Diff),
     /// Write or check a collector
@@ -53,6 +55,18 @@ pub struct Report {
 }
 
 #[derive(Args)]
+pub struct Explain {
+    /// A report in opmeter's JSON
+    pub report: PathBuf,
+    /// What to print
+    #[arg(long, value_name = "table|json|markdown", default_value = "table")]
+    pub format: FindingsFormat,
+    /// Keep only the runs of this phase, model or MODEL/PHASE
+    #[arg(long, value_name = "NAME")]
+    pub phase: Option<String>,
+}
+
+#[derive(Args)]
 pub struct Diff {
     /// The report from before
     pub old: PathBuf,
@@ -64,9 +78,8 @@ pub struct Diff {
     /// Exit with 1 when a row or the total really grew by more than this
     #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
     pub fail_above: Option<f64>,
-    /// Group rows by operator type, name, phase or model
-    #[arg(long, value_name = "op|name|phase|model")]
-    pub by: Option<GroupBy>,
+    #[command(flatten)]
+    pub grouping: Grouping,
     /// Keep only the runs of this phase, model or MODEL/PHASE
     #[arg(long, value_name = "NAME")]
     pub phase: Option<String>,

@@ -62,6 +62,19 @@ impl Measure {
     }
 }
 
+#[derive(Args, Clone, Default)]
+pub struct Grouping {
+    /// Group rows by operator type, name, layer, phase or model
+    #[arg(long, value_name = "op|name|layer|phase|model")]
+    pub by: Option<GroupBy>,
+    /// Group by the first N names of each layer's path
+    #[arg(long, value_name = "N")]
+    pub depth: Option<usize>,
+    /// Group by layer, with blocks that differ only in their number as one
+    #[arg(long)]
+    pub fold: bool,
+}
+
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Output")]
 pub struct Output {
@@ -71,20 +84,19 @@ pub struct Output {
     /// Also save to this file, in the format of its extension: .json .csv .html .trace.json .txt .tvm.json .tvm.csv .tvm.txt
     #[arg(short, long, value_name = "FILE")]
     pub output: Vec<PathBuf>,
-    /// Group rows by operator type, name, phase or model
-    #[arg(long, value_name = "op|name|phase|model")]
-    pub by: Option<GroupBy>,
+    #[command(flatten)]
+    pub grouping: Grouping,
     /// Keep only the runs of this phase, model or MODEL/PHASE
     #[arg(long, value_name = "NAME")]
     pub phase: Option<String>,
-    /// Keep only the rows whose name or operator holds this text
-    #[arg(long, value_name = "TEXT")]
+    /// Keep only the rows whose name, operator or layer holds this text, or fits it as a shell's pattern
+    #[arg(long, value_name = "PATTERN")]
     pub filter: Vec<String>,
-    /// Leave out the rows whose name or operator holds this text
-    #[arg(long, value_name = "TEXT")]
+    /// Leave out the rows that --filter would keep
+    #[arg(long, value_name = "PATTERN")]
     pub exclude: Vec<String>,
-    /// Sort by this metric
-    #[arg(long, value_name = "METRIC")]
+    /// Sort by this metric, or by the median or p99 of a call
+    #[arg(long, value_name = "METRIC|median|p99")]
     pub sort: Option<String>,
     /// Take the calibrated cost of the hooks out of each value
     #[arg(long)]
@@ -97,9 +109,13 @@ pub struct Output {
 impl Output {
     pub fn view(&self) -> View {
         let mut view = View::new().subtract_overhead(self.subtract_overhead).all_rows(self.all);
-        if let Some(by) = self.by {
+        if let Some(by) = self.grouping.by {
             view = view.by(by);
         }
+        if let Some(depth) = self.grouping.depth {
+            view = view.depth(depth);
+        }
+        view = view.fold(self.grouping.fold);
         if let Some(phase) = &self.phase {
             view = view.phase(phase);
         }

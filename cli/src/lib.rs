@@ -47,10 +47,10 @@ pub fn main(arguments: Vec<OsString>, invocation: &Invocation) -> u8 {
     1
 }
 
-/// `run` and `record` were no commands of the first release's `python -m opmeter`, so a script of that name wins.
+/// `run`, `record` and `explain` were no commands of the first release's `python -m opmeter`, so a script of that name wins.
 fn starts_with_command(arguments: &[OsString]) -> bool {
     match arguments.first().and_then(|word| word.to_str()) {
-        Some(word @ ("run" | "record")) => !Path::new(word).is_file(),
+        Some(word @ ("run" | "record" | "explain")) => !Path::new(word).is_file(),
         Some("list" | "doctor" | "report" | "diff" | "plugin") => true,
         _ => false,
     }
@@ -63,6 +63,7 @@ fn dispatch(arguments: &[OsString], invocation: &Invocation) -> Result<u8> {
         Command::List(list) => list::list(list),
         Command::Doctor => doctor::doctor(),
         Command::Report(report) => reports::report(report),
+        Command::Explain(explain) => reports::explain(explain),
         Command::Diff(diff) => reports::diff(diff),
         Command::Plugin(PluginCommand::New { dir, lang }) => plugin::new(&dir, lang),
         Command::Plugin(PluginCommand::Check { lib, timeout, only: None }) => {

@@ -2,7 +2,8 @@
 
 use crate::flags::Output;
 use anyhow::{Context, Result};
-use opmeter::{Format, Report, View};
+use opmeter::{Format, Profiler, Report, View};
+use opmeter_core::executor::{Counting, Executor};
 use opmeter_job::Job;
 use opmeter_report::printable;
 use std::io::{ErrorKind, Write};
@@ -28,14 +29,19 @@ impl Stream {
         }
     }
 
-    /// The view that the flags ask for, fitted to this stream's terminal.
-    pub fn view(self, output: &Output) -> View {
+    /// The columns of its terminal, if it has one.
+    pub fn width(self) -> Option<usize> {
         let size = match self {
             Self::Stdout => terminal_size::terminal_size_of(std::io::stdout()),
             Self::Stderr => terminal_size::terminal_size_of(std::io::stderr()),
         };
         let stated = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
-        match stated.or(size.map(|(width, _)| width.0.into())) {
+        stated.or(size.map(|(width, _)| width.0.into()))
+    }
+
+    /// The view that the flags ask for, fitted to this stream's terminal.
+    pub fn view(self, output: &Output) -> View {
+        match self.width() {
             Some(columns) => output.view().width(columns),
             None => output.view(),
         }
@@ -49,6 +55,12 @@ pub fn print(text: &str) -> Result<()> {
 pub fn tell(kind: &str, text: &str) {
     // With stderr gone there is nowhere to report that.
     let _ = writeln!(std::io::stderr(), "{kind}: {}", printable(text));
+}
+
+/// A report with the job's metrics and no rows, on which a view can be tried before any work.
+pub fn empty_report(job: &Job) -> Result<Report> {
+    let like_ours = Executor { counting: Counting::ByFormula, ..Executor::PLAIN };
+    Ok(Profiler::for_executor(job.config(), like_ours)?.report())
 }
 
 /// What goes to a file is not poured onto the terminal as well.
@@ -66,7 +78,7 @@ pub fn deliver(
     let every_row = output.view().all_rows(true);
     let saved = job.deliver_with(|format| render(format, &every_row), 1).into_result();
     let printed = print(&render(format_to_print(job, output), &Stream::Stdout.view(output).hide_notes())?);
-    for note in &report.notes {
+    for note in report.notes.iter().chain(&output.view().notes(report)) {
         tell("note", note);
     }
     saved?;

@@ -1,11 +1,11 @@
-//! `opmeter report` and `opmeter diff`.
+//! `opmeter report`, `opmeter explain` and `opmeter diff`.
 
 use crate::args;
-use crate::output::{deliver, print, tell};
+use crate::output::{Stream, deliver, print, tell};
 use anyhow::Result;
-use opmeter::{DiffOptions, Format, Report, ReportExt};
+use opmeter::{DiffOptions, Format, Report, ReportExt, View};
 use opmeter_job::Job;
-use opmeter_report::{Document, NamedReport, merge};
+use opmeter_report::{Document, NamedReport, findings, merge};
 
 pub fn report(args: args::Report) -> Result<u8> {
     let job = Job::to_deliver(args.output.destinations())?;
@@ -34,11 +34,25 @@ pub fn report(args: args::Report) -> Result<u8> {
     Ok(0)
 }
 
+pub fn explain(args: args::Explain) -> Result<u8> {
+    let report = Report::load(&args.report)?;
+    let report = args.phase.map_or(View::new(), |phase| View::new().phase(&phase)).apply(&report)?;
+    print(&findings::render(&report, &findings::of(&report), args.format, Stream::Stdout.width()))?;
+    for note in &report.notes {
+        tell("note", note);
+    }
+    Ok(0)
+}
+
 pub fn diff(args: args::Diff) -> Result<u8> {
     let mut options = DiffOptions::new().metrics(&args.metrics);
-    if let Some(by) = args.by {
+    if let Some(by) = args.grouping.by {
         options = options.by(by);
     }
+    if let Some(depth) = args.grouping.depth {
+        options = options.depth(depth);
+    }
+    options = options.fold(args.grouping.fold);
     if let Some(phase) = &args.phase {
         options = options.phase(phase);
     }

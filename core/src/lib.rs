@@ -38,6 +38,7 @@ mod snapshot;
 mod stats;
 mod text;
 mod threads;
+mod waiting;
 pub mod work;
 
 pub use catalog::{Catalog, catalog};

@@ -10,6 +10,7 @@ use crate::plan::Plan;
 use crate::schedule::{Outcome, PlannedRun, Rules, Schedule};
 use crate::site::{Shapes, SiteData, SiteInfo, Sites};
 use crate::stats::{KeepBudget, ThreadStats};
+use crate::waiting::Waiting;
 use crate::work::Flow;
 use indexmap::{IndexMap, IndexSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -57,6 +58,7 @@ pub struct Session {
     pub notes: Mutex<IndexSet<Note>>,
     /// Notes about the runs so far, which a reset clears.
     pub run_notes: Mutex<IndexSet<Note>>,
+    pub waiting: Waiting,
     pub keeps_calls: bool,
     pub keep_budget: KeepBudget,
     /// How often the profiler has been switched off, so that a run can tell whether that happened during it.
@@ -95,6 +97,7 @@ impl Session {
             models: Mutex::default(),
             notes: Mutex::default(),
             run_notes: Mutex::default(),
+            waiting: Waiting::default(),
             keeps_calls: calls_to_keep > 0,
             keep_budget: KeepBudget::new(calls_to_keep),
             times_switched_off: AtomicU64::new(0),
@@ -157,5 +160,6 @@ impl Session {
         }
         lock(&self.schedule).reset();
         lock(&self.run_notes).clear();
+        self.waiting.reset();
     }
 }

@@ -33,7 +33,7 @@ class Config(TypedDict, total=False):
 
 
 class Repeats(Config, total=False):
-    """How a function, or an isolated operator, is called."""
+    """How a function, or an isolated operator, is called; and the work of one call of a function."""
 
     number: int | None
     repeat: int | None
@@ -41,6 +41,8 @@ class Repeats(Config, total=False):
     cooldown_ms: float | None
     repeats_to_cooldown: int | None
     flush_cache: bool | None
+    flops: float | None
+    bytes: float | None
 
 
 REPEAT_KEYS = Repeats.__optional_keys__ - Config.__optional_keys__

@@ -17,6 +17,7 @@ def profile_function(
     It is called `warmup` (10) times, then `number` (1) times in each of `repeat` (5) repeats of each pass.
     With `min_repeat_ms`, up to 20 trial repeats come after the warm-up, to find `number`. `setup` is called
     before the warm-up and before each repeat, outside the measured window. What either raises is passed on.
+    With the `flops` and `bytes` of one call, the report has its rates, its roof and a verdict.
     """
     job, options = resolve_repeats(config)
     options["name"] = getattr(fn, "__qualname__", type(fn).__qualname__)

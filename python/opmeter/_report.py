@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pandas
 
 
-GroupBy = Literal["op", "name", "phase", "model"]
+GroupBy = Literal["op", "name", "layer", "phase", "model"]
 # The columns that a data frame has beside the metrics.
 _ROW_COLUMNS = ("name", "op", "device", "shapes", "calls")
 
@@ -25,10 +25,13 @@ class View(TypedDict, total=False):
     """How to show a report.
 
     `phase` keeps the runs of one phase, model or `MODEL/PHASE`. `filter` keeps, and `exclude` drops, the rows
-    whose name or operator holds its text.
+    whose name, operator or layer holds its text or fits it as a shell's pattern. Layers are rolled up to `depth`
+    names, and `fold` makes those that differ only in their number one. `sort` takes a metric, "median" or "p99".
     """
 
     by: GroupBy | None
+    depth: int | None
+    fold: bool
     phase: str | None
     filter: str | Sequence[str]
     exclude: str | Sequence[str]
@@ -119,6 +122,16 @@ class Report:
         """What a reader should know about the figures."""
         return list(self._data["notes"])
 
+    @property
+    def findings(self) -> list[dict[str, Any]]:
+        """Why it is slow, from the most time to win to the least. Each has a `kind`, `rows`, `share` and `text`."""
+        return list(request("findings", report=self._json))
+
+    @property
+    def peaks(self) -> list[dict[str, Any]]:
+        """What the machine that made it can do, for each number of threads that was in use, as in the JSON."""
+        return list(self._data.get("peaks", []))
+
     def render(self, format: str, **view: Unpack[View]) -> str:
         """The report as table, json, csv, html, trace, tvm-json, tvm-csv or tvm-table."""
         if unknown := sorted(set(view) - View.__optional_keys__):
@@ -127,7 +140,7 @@ class Report:
         return str(request("render", report=self._json, format=format, view={**view, **lists}))
 
     def table(self, **view: Unpack[View]) -> str:
-        """The table, with the notes."""
+        """The table, with the top findings and the notes."""
         return self.render("table", **view)
 
     def csv(self, **view: Unpack[View]) -> str:
@@ -148,12 +161,14 @@ class Report:
         *,
         metrics: str | Sequence[str] = (),
         by: GroupBy | None = None,
+        depth: int | None = None,
+        fold: bool = False,
         phase: str | None = None,
         threshold: float = 5.0,
     ) -> Diff:
         """What changed from this report to `other`. A change of `threshold` percent or less is no change."""
         choices = {"metrics": listed(metrics), "by": by, "phase": phase, "threshold": threshold}
-        answer = request("diff", old=self._json, new=other._json, **choices)
+        answer = request("diff", old=self._json, new=other._json, depth=depth, fold=fold, **choices)
         return Diff(answer["changes"], answer["warnings"], answer["text"])
 
     def to_pandas(self) -> "pandas.DataFrame":
@@ -173,6 +188,8 @@ class Report:
             for kind in ("outputs", "weights"):
                 for key, content in row.get(kind, {}).items():
                     line.setdefault(f"{kind}.{key}", content)
+            if "layer" in row:
+                line.setdefault("layer", "/".join(row["layer"]))
             lines.append(line)
         return pandas.DataFrame(lines, columns=None if lines else list(_ROW_COLUMNS))
 

@@ -5,7 +5,8 @@ use crate::unit::{Labelled, Unit};
 use indexmap::{IndexMap, IndexSet};
 use opmeter_core::report::ALTERNATIVES;
 use opmeter_core::{Report, Result, derive, mark_estimates};
-use opmeter_report::{keep_phases, merge_parts};
+use opmeter_report::{findings, keep_phases, merge_parts};
+use opmeter_work::{Measuring, add_roofs};
 use std::collections::BTreeSet;
 
 /// The most process ids or models that a note lists.
@@ -67,6 +68,14 @@ impl Gathered {
     /// Whether the process with this id has saved a profile.
     pub fn has_process(&self, process: u32) -> bool {
         self.parts.iter().any(|part| part.process == process)
+    }
+
+    /// Holds each process's work against this machine's peaks, which the processes themselves never measure.
+    pub fn add_roofs(&mut self, measuring: Measuring) {
+        // The report of a remote VM has the peaks of its own machine, and findings with them.
+        for part in self.parts.iter_mut().filter(|part| part.report.findings.is_none()) {
+            add_roofs(&mut part.report, measuring);
+        }
     }
 
     /// What is known about runs that no file has.
@@ -169,6 +178,7 @@ impl Gathered {
             report.configuration.insert_sorted("processes".into(), processes.len().into());
         }
         report.notes.extend(self.notes());
+        report.findings = Some(findings::find(&report));
         Ok(Some(report))
     }
 }

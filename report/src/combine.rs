@@ -2,9 +2,10 @@
 
 use indexmap::IndexMap;
 use opmeter_core::report::{
-    Aggregation, Latency, Metric, ModelPhase, Number, Report, Row, RowKey, Status, Tensors, Total, Value,
+    Aggregation, Latency, Metric, ModelPhase, Number, Report, Row, RowKey, RowWork, Status, Tensors, Total, Value,
 };
-use opmeter_core::{Distribution, Error, ErrorKind, Result, ShapeRange, median};
+use opmeter_core::work::{coverage, is_stated};
+use opmeter_core::{Distribution, Error, ErrorKind, Result, ShapeRange, common_layer, median};
 
 fn sum(parts: impl IntoIterator<Item = Option<i64>>) -> Result<Option<i64>> {
     let exact = parts.into_iter().map(|part| part.map(i128::from)).sum::<Option<i128>>();
@@ -70,7 +71,11 @@ fn common(rows: &[&Row]) -> Row {
     row.shape_range = agreed(rows, |row| &row.shape_range);
     row.outputs = common_tensors(rows, |row| row.outputs.as_ref());
     row.weights = common_tensors(rows, |row| row.weights.as_ref());
-    row.layer = agreed(rows, |row| &row.layer);
+    row.work = RowWork::of_all(rows);
+    row.layer = rows[0].layer.clone();
+    for other in rows {
+        common_layer(&mut row.layer, &other.layer);
+    }
     row.labels = rows[0].labels.clone();
     row.labels.retain(|key, text| rows.iter().all(|row| row.labels.get(key) == Some(text)));
     row.calls = count(rows.iter().map(|row| row.calls));
@@ -102,6 +107,9 @@ pub fn fold_rows(rows: &[&Row], metrics: &[Metric]) -> Result<Row> {
         let mut value = add(&parts)?;
         if value.status != Status::Missing && parts.iter().any(|part| part.status == Status::Missing) {
             value.status = Status::Estimated;
+        }
+        if value.status != Status::Missing && is_stated(metric) && metric.is_additive() {
+            value.coverage = coverage(rows.iter().copied(), &metric.name);
         }
         // How the rows vary together is not known, so this is the most that their spread can be.
         value.run_stddev = parts.iter().map(|part| part.run_stddev).sum();
@@ -187,6 +195,10 @@ pub fn join(parts: &[Part<'_>], metrics: &[Metric]) -> Result<Joined> {
     for metric in metrics {
         let values: Vec<_> = rows.values().map(|row| &row.values[&metric.name]).collect();
         let mut total = join_total(parts, &values, metric)?;
+        if is_stated(metric) {
+            // The runs of a part count also where none of its work is known.
+            total.runs = count(parts.iter().filter_map(|part| part.totals.get(&metric.name)).map(|total| total.runs));
+        }
         (total.unprofiled, total.unprofiled_distribution) = join_unprofiled(parts, metric)?;
         totals.insert(metric.name.clone(), total);
     }

@@ -65,7 +65,7 @@ fn tensor_cells(row: &Row) -> Vec<String> {
     cells
 }
 
-/// The columns at the very end, in a report that has runs with the hooks off. Only the total fills them.
+/// The columns after those, in a report that has runs with the hooks off. Only the total fills them.
 const UNPROFILED_COLUMNS: [&str; 4] =
     ["unprofiled runs", "unprofiled mean (ns)", "unprofiled median", "unprofiled p99"];
 
@@ -112,6 +112,13 @@ pub fn write(report: &Report) -> Result<String> {
         add([name, "", "", "", ""], &mut report.totals.values().map(|total| as_value(total, is_whole)));
     }
     add_last_columns(report, &mut lines);
+    if report.rows.iter().any(|row| !row.layer.is_empty()) {
+        let layers = report.rows.iter().map(|row| inert(&row.layer.join("/")));
+        let mut cells = ["layer".to_string()].into_iter().chain(layers);
+        for line in &mut lines {
+            line.push(cells.next().unwrap_or_default());
+        }
+    }
     let mut bytes = Vec::new();
     let mut writer = csv::Writer::from_writer(&mut bytes);
     lines

@@ -7,11 +7,16 @@
 mod combine;
 mod csv;
 mod diff;
+mod disturbed;
 mod files;
+mod filter;
+pub mod findings;
 mod format;
 mod html;
 mod json;
+mod layers;
 mod merge;
+mod order;
 mod overhead;
 mod phases;
 mod table;
@@ -25,11 +30,11 @@ pub use files::{check_writable, numbered, write_whole};
 pub use format::Format;
 pub use json::Document;
 pub use merge::{NamedReport, merge, merge_parts};
-pub use phases::{keep_phases, label};
-pub use table::SWEEP;
+pub use phases::{SWEEP, keep_phases, label};
 pub use text::{left_out, printable};
 pub use view::{GroupBy, View};
 
+use opmeter_core::report::Finding;
 use opmeter_core::{Report, Result};
 use std::path::Path;
 
@@ -46,7 +51,9 @@ pub trait ReportExt: Sized + sealed::Sealed {
     fn load(path: impl AsRef<Path>) -> Result<Self>;
     /// Merges reports of the same metrics, from several processes or devices.
     fn merge(reports: &[Self]) -> Result<Self>;
-    /// The table, with the notes.
+    /// Why it is slow, from the most time to win to the least. Unlike the field, this works on an older report too.
+    fn findings(&self) -> Vec<Finding>;
+    /// The table, with the top findings and the notes.
     fn table(&self) -> String;
     /// The report in any format, grouped, filtered and sorted as `view` says.
     fn render(&self, format: Format, view: &View) -> Result<String>;
@@ -68,6 +75,10 @@ impl ReportExt for Report {
     fn merge(reports: &[Self]) -> Result<Self> {
         let named = |(number, report)| NamedReport { name: format!("report {number}"), report };
         merge(&(1..).zip(reports).map(named).collect::<Vec<_>>())
+    }
+
+    fn findings(&self) -> Vec<Finding> {
+        findings::of(self).into_owned()
     }
 
     fn table(&self) -> String {

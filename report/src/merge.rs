@@ -1,9 +1,11 @@
 //! Merging reports from several processes or machines.
 
 use crate::combine::{Part, count, join};
+use crate::findings;
 use crate::phases::{phases_or_whole, total_runs};
 use indexmap::{IndexMap, IndexSet};
 use opmeter_core::report::{ALTERNATIVES, Metric, ModelPhase, Report, Row, RowKey};
+use opmeter_core::work::is_of_work;
 use opmeter_core::{Result, derive, fail, mark_estimates};
 use std::collections::{BTreeSet, HashSet};
 
@@ -23,11 +25,15 @@ pub fn merge(named: &[NamedReport<'_>]) -> Result<Report> {
     }
     let reports: Vec<_> = named.iter().map(|named| named.report).collect();
     let mut merged = add_up(&reports)?;
+    if reports.len() > 1 && reports.iter().any(|report| report.findings.is_some()) {
+        merged.findings = Some(findings::find(&merged));
+    }
     note_namesakes(&reports, &mut merged);
     Ok(merged)
 }
 
-/// Merges the parts of one job, such as its processes. They may be of different models and executors.
+/// Merges the parts of one job, such as its processes. They may be of different models and executors. The findings
+/// are left to the caller.
 pub fn merge_parts(parts: &[Report]) -> Result<Report> {
     let mut merged = add_up(&Vec::from_iter(parts))?;
     merged.configuration.shift_remove("merged");
@@ -49,6 +55,9 @@ fn add_up(reports: &[&Report]) -> Result<Report> {
             None => merged.metrics.push(metric.clone()),
         }
     }
+    // Work that only some of the reports have, as beside an older one, would give rates for the wrong runs.
+    let all_metrics = merged.metrics.len();
+    merged.metrics.retain(|metric| !is_of_work(metric) || reports.iter().all(|it| it.metric(&metric.name).is_some()));
 
     let joined = join(&reports.iter().map(|&report| Part::from(report)).collect::<Vec<_>>(), &merged.metrics)?;
     let phase_places = merge_phases(reports, &mut merged)?;
@@ -60,6 +69,14 @@ fn add_up(reports: &[&Report]) -> Result<Report> {
     merged.dropped_calls = count(reports.iter().map(|report| report.dropped_calls));
     let notes: IndexSet<_> = reports.iter().flat_map(|report| report.notes.clone()).collect();
     merged.notes = notes.into_iter().collect();
+    if merged.metrics.len() < all_metrics {
+        merged.notes.push("metrics of work that only some of the reports have are left out".into());
+    }
+    for peaks in reports.iter().flat_map(|report| &report.peaks) {
+        if !merged.peaks.contains(peaks) {
+            merged.peaks.push(peaks.clone());
+        }
+    }
     merged.configuration = merge_configuration(reports);
     mark_estimates(&mut merged);
     derive(&mut merged);
@@ -85,6 +102,9 @@ fn check_fit(first: &NamedReport<'_>, other: &NamedReport<'_>) -> Result<()> {
     for (one, another) in [(first, other), (other, first)] {
         for metric in &one.report.metrics {
             let Some(twin) = another.report.metrics.iter().find(|twin| twin.name == metric.name) else {
+                if is_of_work(metric) {
+                    continue;
+                }
                 return refuse(format!("{} has no metric `{}`", another.name, metric.name));
             };
             if metric.reason.is_none() && twin.reason.is_none() && !means_the_same(metric, twin) {
@@ -152,6 +172,8 @@ fn merge_phases(reports: &[&Report], merged: &mut Report) -> Result<Vec<Vec<usiz
         let joined = join(&members.iter().map(|&phase| Part::from(phase)).collect::<Vec<_>>(), &merged.metrics)?;
         let mut phase = ModelPhase::default();
         (phase.model, phase.phase) = (model.into(), name.into());
+        phase.threads = members[0].threads.filter(|&threads| members.iter().all(|it| it.threads == Some(threads)));
+        phase.cpu_wait = mean_cpu_wait(&members);
         phase.runs = total_runs(members);
         phase.rows = joined.rows.into_values().collect();
         phase.totals = joined.totals;
@@ -159,6 +181,18 @@ fn merge_phases(reports: &[&Report], merged: &mut Report) -> Result<Vec<Vec<usiz
     }
     merged.runs = Some(total_runs(&merged.phases));
     Ok(places)
+}
+
+/// Over the runs of those that have one.
+fn mean_cpu_wait(phases: &[&ModelPhase]) -> Option<f64> {
+    let (mut sum, mut runs) = (0.0, 0.0);
+    for phase in phases {
+        if let Some(share) = phase.cpu_wait {
+            sum += share * phase.runs.counted as f64;
+            runs += phase.runs.counted as f64;
+        }
+    }
+    (runs > 0.0).then(|| sum / runs)
 }
 
 /// Adds a report's single calls and runs, numbered after those that `merged` has already.

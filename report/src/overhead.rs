@@ -50,3 +50,8 @@ fn take(sum: &mut Option<i64>, overhead: Option<i64>) -> i64 {
     *sum -= taken;
     taken
 }
+
+/// Whether the hooks are more than a third of the value.
+pub fn is_too_short(value: &Value) -> bool {
+    matches!((value.overhead, value.self_sum), (Some(overhead @ 1..), Some(own)) if own < overhead.saturating_mul(3))
+}

@@ -6,6 +6,8 @@ use opmeter_core::report::{ModelPhase, Report, Runs};
 use opmeter_core::{Result, fail, suggestion};
 use std::borrow::Cow;
 
+/// The entry of a report's configuration that says that its phases are the settings of a sweep.
+pub const SWEEP: &str = "sweep";
 pub const NO_MODEL: &str = "(no model)";
 pub const NO_PHASE: &str = "(no phase)";
 
@@ -24,6 +26,10 @@ pub fn model_name(phase: &ModelPhase) -> &str {
 
 pub fn phase_name(phase: &ModelPhase) -> &str {
     if phase.phase.is_empty() { NO_PHASE } else { &phase.phase }
+}
+
+pub fn is_sweep(report: &Report) -> bool {
+    report.configuration.contains_key(SWEEP) && report.phases.len() > 1
 }
 
 pub fn total_runs<'a>(phases: impl IntoIterator<Item = &'a ModelPhase>) -> Runs {
@@ -129,4 +135,16 @@ pub fn keep_phases(report: &mut Report, is_kept: &[bool]) -> Result<()> {
     report.runs = Some(runs);
     report.configuration.insert("runs".into(), runs.counted.div_ceil(passes).into());
     Ok(())
+}
+
+/// A metric over all of a phase's runs that were not warm-up. Passes and sampling leave runs unmeasured, and those
+/// are taken to be like the others. Where none was measured, their unprofiled time stands in.
+pub fn weight(phase: &ModelPhase, metric: usize) -> Option<f64> {
+    let total = &phase.totals[metric];
+    let runs = phase.runs.counted.saturating_add(phase.runs.unsampled).max(1);
+    let mean = match total.sum {
+        Some(sum) => sum as f64 / total.runs.max(1) as f64,
+        None => total.unprofiled?.mean(),
+    };
+    Some(mean * runs as f64)
 }

@@ -73,7 +73,7 @@ pub fn time(nanoseconds: f64) -> String {
     scaled(nanoseconds, 1e3, &[" ns", " us", " ms", " s"])
 }
 
-fn size(bytes: f64) -> String {
+pub fn size(bytes: f64) -> String {
     scaled(bytes, 1024.0, &[" B", " KiB", " MiB", " GiB", " TiB"])
 }
 

@@ -1,15 +1,17 @@
 //! Choosing a phase, grouping, filtering, sorting, and subtracting overhead.
 
 use crate::combine::{Part, group, join};
+use crate::filter::Filter;
+use crate::findings;
+use crate::layers::RollUp;
+pub use crate::order::FILTERED;
+use crate::order::Order;
 use crate::overhead;
 use crate::phases::{keep_only, model_name, phase_name, phases_or_whole};
-use opmeter_core::report::{Metric, ModelPhase, Report, Row};
-use opmeter_core::{Error, Result, derive, fail, mark_estimates, suggestion};
+use opmeter_core::report::{ModelPhase, Report, Row};
+use opmeter_core::{Error, Result, derive, fail, mark_estimates};
 use std::borrow::Cow;
 use std::collections::HashMap;
-
-/// The row that takes those a filter leaves out, so that totals still reconcile.
-pub const FILTERED: &str = "(filtered out)";
 
 /// What makes rows one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +25,8 @@ pub enum GroupBy {
     Phase,
     /// The same model, whatever the phase.
     Model,
+    /// The same path in the model's structure, as far as [`View::depth`] says.
+    Layer,
 }
 
 impl std::str::FromStr for GroupBy {
@@ -32,9 +36,10 @@ impl std::str::FromStr for GroupBy {
         match name.trim().to_ascii_lowercase().as_str() {
             "op" => Ok(Self::Op),
             "name" => Ok(Self::Name),
+            "layer" => Ok(Self::Layer),
             "phase" => Ok(Self::Phase),
             "model" => Ok(Self::Model),
-            _ => fail!(Config, "rows can be grouped by `op`, `name`, `phase` or `model`, not by `{name}`"),
+            _ => fail!(Config, "rows can be grouped by `op`, `name`, `layer`, `phase` or `model`, not by `{name}`"),
         }
     }
 }
@@ -45,8 +50,9 @@ impl std::str::FromStr for GroupBy {
 pub struct View {
     pub(crate) by: Option<GroupBy>,
     phase: Option<String>,
-    filter: Vec<String>,
-    exclude: Vec<String>,
+    roll_up: RollUp,
+    filter: Vec<Filter>,
+    exclude: Vec<Filter>,
     pub(crate) sort: Option<String>,
     subtract_overhead: bool,
     pub(crate) all_rows: bool,
@@ -66,25 +72,40 @@ impl View {
         self
     }
 
+    /// Groups rows by this many names of their layer's path. With no other grouping, it implies [`GroupBy::Layer`].
+    pub fn depth(mut self, depth: usize) -> Self {
+        self.roll_up.depth = Some(depth);
+        self.by.get_or_insert(GroupBy::Layer);
+        self
+    }
+
+    /// Makes layers that differ only in their number one, as `layer.*`. With no other grouping, it implies [`GroupBy::Layer`].
+    pub fn fold(mut self, fold: bool) -> Self {
+        self.roll_up.folds_repeats = fold;
+        self.by = self.by.or(fold.then_some(GroupBy::Layer));
+        self
+    }
+
     /// Keeps only the runs of the phase with this name. The name of a model, or `MODEL/PHASE`, works too.
     pub fn phase(mut self, name: &str) -> Self {
         self.phase = Some(name.into());
         self
     }
 
-    /// Keeps the rows whose name or operator holds this text, or that of another filter, in any letter case.
+    /// Keeps the rows whose name, operator or layer holds this text, or that of another filter, in any letter case.
+    /// The text may be a shell's pattern, such as `layer.[0-2]/*/query`.
     pub fn filter(mut self, text: &str) -> Self {
-        self.filter.push(text.to_lowercase());
+        self.filter.push(Filter::new(text));
         self
     }
 
-    /// Leaves out the rows whose name or operator holds this text.
+    /// Leaves out the rows that [`View::filter`] would keep for this text.
     pub fn exclude(mut self, text: &str) -> Self {
-        self.exclude.push(text.to_lowercase());
+        self.exclude.push(Filter::new(text));
         self
     }
 
-    /// Sorts by this metric, greatest first.
+    /// Sorts by this metric, or by the `median` or `p99` of a call, greatest first.
     pub fn sort(mut self, metric: &str) -> Self {
         self.sort = Some(metric.trim().into());
         self
@@ -117,8 +138,8 @@ impl View {
 
     /// Its filters as their flags would give them. Empty if it has none.
     pub(crate) fn filters_in_words(&self) -> String {
-        let kept = self.filter.iter().map(|text| format!("--filter {text}"));
-        Vec::from_iter(kept.chain(self.exclude.iter().map(|text| format!("--exclude {text}")))).join(" ")
+        let kept = self.filter.iter().map(|filter| format!("--filter {}", filter.text));
+        Vec::from_iter(kept.chain(self.exclude.iter().map(|it| format!("--exclude {}", it.text)))).join(" ")
     }
 
     /// Whether it leaves the rows as they are.
@@ -137,11 +158,19 @@ impl View {
         if self.is_plain() {
             return Ok(Cow::Borrowed(report));
         }
+        self.check()?;
         let mut report = report.clone();
         if let Some(name) = &self.phase {
             keep_only(&mut report, name)?;
             mark_estimates(&mut report);
+            findings::renew(&mut report);
         }
+        if self.by.is_some() || !self.filter.is_empty() || !self.exclude.is_empty() || self.subtract_overhead {
+            report.findings = Some(findings::of(&report).into_owned());
+            report.is_regrouped = true;
+        }
+        let notes = self.notes(&report);
+        report.notes.extend(notes);
         if self.subtract_overhead {
             overhead::subtract(&mut report);
         }
@@ -152,10 +181,39 @@ impl View {
             self.group_rows(&mut report)?;
         }
         derive(&mut report);
-        if let Some(metric) = &self.sort {
-            sort(&mut report, metric)?;
+        if let Some(name) = &self.sort {
+            Order::named(&report, name)?.sort(&mut report);
         }
         Ok(Cow::Owned(report))
+    }
+
+    /// Finds the mistakes that need no report to show.
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<()> {
+        if self.roll_up.depth == Some(0) {
+            fail!(Config, "`depth` must be at least 1");
+        }
+        if (self.roll_up.depth.is_some() || self.roll_up.folds_repeats) && self.by != Some(GroupBy::Layer) {
+            fail!(Config, "`depth` and `fold` are for grouping by `layer`");
+        }
+        Ok(())
+    }
+
+    /// What the user should know about a view that does not do to this report what they will have meant.
+    #[doc(hidden)]
+    pub fn notes(&self, report: &Report) -> Vec<String> {
+        let mut notes = Vec::new();
+        if self.by == Some(GroupBy::Layer) && report.rows.iter().all(|row| row.layer.is_empty()) {
+            notes.push("no row has a layer: those come from the names or the metadata of an ONNX file's nodes".into());
+        }
+        for filter in self.filter.iter().chain(&self.exclude) {
+            if !report.rows.iter().any(|row| filter.matches(row)) {
+                let syntax = "a filter is a part of a name, operator or layer, or a pattern with `*`, `?` and `[0-9]`";
+                notes.push(format!("no row matches `{}`; {syntax}", filter.text));
+            }
+        }
+        notes.retain(|note| !report.rows.is_empty() && !report.notes.contains(note));
+        notes
     }
 
     /// Whether it groups calls by the runs that they were made in, and not by what they are.
@@ -165,7 +223,7 @@ impl View {
 
     /// The name of the group that a row of this phase goes into; `None` if it stays as it is.
     fn group_of(&self, row: &Row, phase: &ModelPhase) -> Option<String> {
-        let holds = |text: &String| row.name.to_lowercase().contains(text) || row.op.to_lowercase().contains(text);
+        let holds = |filter: &Filter| filter.matches(row);
         let is_wanted = self.filter.is_empty() || self.filter.iter().any(holds);
         if !is_wanted || self.exclude.iter().any(holds) {
             return Some(FILTERED.into());
@@ -173,6 +231,7 @@ impl View {
         let name = match self.by? {
             GroupBy::Op if !row.op.is_empty() => &row.op,
             GroupBy::Op | GroupBy::Name => &row.name,
+            GroupBy::Layer => return Some(self.roll_up.name_of(row)),
             GroupBy::Phase => phase_name(phase),
             GroupBy::Model => model_name(phase),
         };
@@ -225,40 +284,4 @@ impl View {
         }
         Ok(())
     }
-}
-
-fn sort(report: &mut Report, name: &str) -> Result<()> {
-    let Some(metric) = report.metric(name).cloned() else {
-        let known = report.metrics.iter().map(|metric| &*metric.name);
-        fail!(Report, "cannot sort by `{name}`: the report has no such metric{}", suggestion(name, known));
-    };
-    let places = sort_rows(&mut report.rows, &metric);
-    for call in &mut report.calls {
-        call.row = places[call.row];
-    }
-    for phase in &mut report.phases {
-        sort_rows(&mut phase.rows, &metric);
-    }
-    Ok(())
-}
-
-/// Returns the new place of each row.
-fn sort_rows(rows: &mut Vec<Row>, metric: &Metric) -> Vec<usize> {
-    let mut places = vec![0; rows.len()];
-    let mut sorted = Vec::with_capacity(rows.len());
-    for old_place in greatest_first(rows, metric) {
-        places[old_place] = sorted.len();
-        sorted.push(std::mem::take(&mut rows[old_place]));
-    }
-    *rows = sorted;
-    places
-}
-
-/// The places of the rows, from the greatest value of a metric to the least. What was filtered out comes last.
-pub fn greatest_first(rows: &[Row], metric: &Metric) -> Vec<usize> {
-    let figure = |row: &Row| row.values.get(&metric.name).filter(|_| row.name != FILTERED)?.figure(metric);
-    let figures: Vec<_> = rows.iter().map(|row| figure(row).unwrap_or(f64::NEG_INFINITY)).collect();
-    let mut order: Vec<_> = (0..figures.len()).collect();
-    order.sort_by(|&a, &b| figures[b].total_cmp(&figures[a]));
-    order
 }

@@ -11,17 +11,17 @@ mod strays;
 pub use flags::{Record, Script, with_separator};
 
 use crate::invocation::{Invocation, Python};
-use crate::output::tell;
+use crate::output::{empty_report, tell};
 use crate::signals::{end_like, tie_to_this_process};
 use crate::simulate::Launch;
 use anyhow::{Result, ensure};
 use deliver::{Delivery, Moment, Reports, Success};
 use environment::Environment;
 use flags::Recording;
-use opmeter::Profiler;
 use opmeter_core::Settings;
 use opmeter_job::Job;
 use opmeter_recording::{Folder, Gathered, Instructions, SAVE_PERIOD};
+use opmeter_work::Measuring;
 use relay::{Asked, Relay};
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -49,11 +49,12 @@ fn profile(flags: &Recording, command: &[OsString], python: Option<&Python>, rep
     let job = Job::resolve(flags.config(), flags.output.destinations())?;
     job.check_files()?;
     let is_simulated = flags.measure.simulate;
+    flags.output.view().check()?;
     if !is_simulated {
         // A mistake in the metrics shows now, and not after the program has run.
         let mut output = flags.output.clone();
         output.phase = None;
-        output.view().apply(&Profiler::new(job.config())?.report())?;
+        output.view().apply(&empty_report(&job)?)?;
     }
     let instructions = Instructions {
         version: env!("CARGO_PKG_VERSION").into(),
@@ -143,7 +144,11 @@ impl Watch<'_> {
 
     fn report(&self, gathered: opmeter::Result<Gathered>, moment: Moment) -> Success {
         match gathered {
-            Ok(gathered) => self.delivery.deliver(&gathered, &self.strays.notes(&gathered), moment),
+            Ok(mut gathered) => {
+                let may_disturb = moment == Moment::Meanwhile || gathered.has_running_process();
+                gathered.add_roofs(if may_disturb { Measuring::Never } else { Measuring::IfUnknown });
+                self.delivery.deliver(&gathered, &self.strays.notes(&gathered), moment)
+            }
             Err(why) => {
                 tell("error", &why.to_string());
                 Success::No

@@ -10,7 +10,7 @@ mod tract;
 pub use flags::Run;
 
 use crate::invocation::Invocation;
-use crate::output::{deliver, tell};
+use crate::output::{deliver, empty_report, tell};
 use crate::signals::{
     defer_interruptions, end_by, end_like, interruption, tie_to_this_process, wait_passing_on_interruption,
 };
@@ -19,10 +19,11 @@ use anyhow::{Result, bail, ensure};
 use flags::Executor;
 use measured::Measured;
 use opmeter::report::ModelPhase;
-use opmeter::{Profiler, Report, ReportExt};
+use opmeter::{Report, ReportExt};
 use opmeter_job::Job;
 use opmeter_onnx::{Graph, Inputs};
-use opmeter_report::{SWEEP, merge_parts};
+use opmeter_report::{SWEEP, findings, merge_parts};
+use opmeter_work::{Measuring, add_roofs};
 use std::ffi::OsString;
 use sweep::Setting;
 
@@ -120,7 +121,7 @@ fn simulate(job: &Job, command: &[OsString]) -> Result<u8> {
 
 /// Tries the metrics and the view on a report with no rows, so that a mistake shows before a long load and run.
 fn check_view(run: &Run, job: &Job, settings: &[Setting]) -> Result<()> {
-    let mut empty = Profiler::new(job.config())?.report();
+    let mut empty = empty_report(job)?;
     for setting in settings {
         let mut phase = ModelPhase::default();
         (phase.model, phase.phase) = (run.model_name(), setting.name.clone());
@@ -147,6 +148,7 @@ fn measure(
         Executor::Tract => bail!(NO_TRACT),
     };
     let report = &mut measured.report;
+    add_roofs(report, Measuring::IfUnknown);
     let with_size = |name: &String| format!("{name}={}", inputs.dims[name]);
     report.configuration.insert_sorted("model".into(), run.model_name().into());
     if !inputs.dims.is_empty() {
@@ -178,5 +180,6 @@ fn finish(run: &Run, job: &Job, reports: &[Report], lacks_settings: bool) -> Res
     } else if lacks_settings {
         report.notes.push("a setting failed, so the report has only those before it".into());
     }
+    report.findings = Some(findings::find(&report));
     deliver(job, &run.output, &report, |format, view| report.render(format, view))
 }

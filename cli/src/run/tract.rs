@@ -21,7 +21,7 @@ pub fn measure(run: &Run, job: &Job, setting: &Setting, graph: &Graph, inputs: &
     if run.isolation.isolate {
         return Ok(Measured { report: isolate(&model, job.config(), &run.isolation)?, failure: None });
     }
-    let profiled = Profiled::named(&model.plan, job.config(), &run.model_name())?;
+    let profiled = Profiled::named(&model.plan, job.config(), &run.model_name(), &model.structure)?;
     let _phase = opmeter::phase(&setting.name);
     defer_interruptions();
     drive(&model, &profiled).with_context(|| format!("{}, or try `--executor ort`", remedy(graph, inputs, "")))?;
@@ -60,5 +60,5 @@ fn isolate(model: &onnx::Model, mut config: Config, flags: &Isolation) -> Result
         .cooldown_ms(flags.cooldown_ms)
         .repeats_to_cooldown(flags.repeats_to_cooldown)
         .flush_cache(flags.flush_cache);
-    Ok(opmeter_tract::isolate(&model.plan, &model.inputs, config, &options)?.1)
+    Ok(opmeter_tract::isolate_in(&model.structure, &model.plan, &model.inputs, config, &options)?.1)
 }

@@ -1,7 +1,7 @@
 //! A report with its metrics, rows and totals.
 
 use super::finding::Finding;
-use super::work::{Peaks, RowWork};
+use super::work::{Floor, Peaks, RowWork};
 use crate::quantiles::{Distribution, median};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -135,6 +135,9 @@ pub struct ModelPhase {
     /// How many threads the executor could use for one call, where it says.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub threads: Option<u32>,
+    /// Of the time in which its process's threads wanted a CPU since the first run, the share in which they had none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_wait: Option<f64>,
     /// What became of its runs.
     pub runs: Runs,
     /// The calls of its counted runs.
@@ -318,6 +321,30 @@ pub struct Row {
     pub labels: IndexMap<String, String>,
     /// For each metric, its value.
     pub values: IndexMap<String, Value>,
+}
+
+impl RowWork {
+    /// That of the mean call of several rows. `None` unless they all do one kind of work.
+    #[doc(hidden)]
+    pub fn of_all(rows: &[&Row]) -> Option<Self> {
+        let first = rows.first()?.work.as_ref()?;
+        if !rows.iter().all(|row| row.work.as_ref().is_some_and(|work| work.kind == first.kind)) {
+            return None;
+        }
+        let calls = rows.iter().map(|row| row.calls as f64).sum::<f64>();
+        let mean = |of: fn(&Self) -> Option<f64>| {
+            rows.iter()
+                .map(|row| Some(of(row.work.as_ref()?)? * (row.calls.max(1) as f64 / calls.max(1.0))))
+                .sum::<Option<f64>>()
+        };
+        let floor = first.floor.as_ref().map(|floor| Floor {
+            compute: mean(|work| work.floor.as_ref()?.compute),
+            memory: mean(|work| work.floor.as_ref()?.memory),
+            level: floor.level.clone(),
+        });
+        let (weight_bytes, written_bytes) = (mean(|work| Some(work.weight_bytes))?, mean(|work| work.written_bytes));
+        Some(Self { kind: first.kind, weight_bytes, written_bytes, floor })
+    }
 }
 
 /// Some of the tensors of a row's calls.

@@ -47,6 +47,10 @@ pub fn report(session: &Session, detail: Detail) -> Report {
     let mut report = empty_report(session);
     let accounts = account_for_runs(session, &mut merged, &mut report);
 
+    let counted_runs = report.runs.map_or(0, |runs| runs.counted);
+    let is_watched = session.executor.counting == Counting::ByFormula && counted_runs > 0;
+    let cpu_wait = is_watched.then(|| session.waiting.share(counted_runs)).flatten();
+
     let mut whole: Option<Stats> = None;
     let mut whole_live = LiveBytes::new();
     let mut phase_places = vec![0; accounts.len()];
@@ -54,6 +58,7 @@ pub fn report(session: &Session, detail: Detail) -> Report {
         let stats = merged.phases.remove(&PhaseId(id)).unwrap_or_else(|| Stats::new(columns));
         let facts = lock(&session.models).get(&phase.model).cloned().unwrap_or_default();
         phase.threads = threads_in_use(session, &report, facts.threads);
+        phase.cpu_wait = cpu_wait;
         let called = Vec::from_iter(stats.called_rows().map(|(_, calls)| calls));
         let live = facts.flow.map(|flow| live_bytes(&flow, &called, &sites, stats.counted_runs)).unwrap_or_default();
         let Summary { rows, totals, .. } =

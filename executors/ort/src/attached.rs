@@ -1,7 +1,7 @@
 //! A profiler that sessions are attached to: one that Python offers, or one that is made from the environment.
 
 use hashbrown::HashMap;
-use opmeter_core::executor::{Devices, EmptyRun, Executor, HookCost, Naming, Tensors};
+use opmeter_core::executor::{Counting, Devices, EmptyRun, Executor, HookCost, Naming, Tensors};
 use opmeter_core::{Config, Profiler, Result, lock};
 use opmeter_job::{Destinations, Job};
 use opmeter_recording::{Held, Recorded};
@@ -18,6 +18,7 @@ const ONNX_RUNTIME: Executor = Executor {
     devices: Devices::HostSide,
     hook_cost: HookCost::AlsoItsOwn { from: "ONNX Runtime's own profiler" },
     empty_run: EmptyRun::HookWasOff,
+    counting: Counting::ByFormula,
 };
 
 /// The profilers that Python has offered and not yet withdrawn, by number.

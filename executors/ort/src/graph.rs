@@ -4,15 +4,19 @@ use crate::api::Api;
 use crate::types::numbered_type;
 use opmeter_core::TensorType;
 use opmeter_sdk::host::text;
-use ort_sys::{OrtGraph, OrtNode, OrtStatusPtr as Status, OrtValueInfo};
-use std::ffi::c_char;
-use std::path::Path;
+use opmeter_work::Attributes;
+use ort_sys::{OrtGraph, OrtNode, OrtOpAttrType, OrtStatusPtr as Status, OrtValueInfo};
+use std::ffi::{CStr, c_char};
+use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 
 /// A graph after the optimisations that suit every provider, and before those for one provider.
 pub struct Graph {
     /// That of its file, or for a model that was loaded from memory, its own.
     pub name: String,
+    /// That of its model's file, if it has one.
+    pub path: PathBuf,
+    /// Each after those whose outputs it takes.
     pub nodes: Vec<Node>,
     /// The types of the constants that its nodes take from a graph around it.
     pub outer_constants: Vec<TensorType>,
@@ -24,6 +28,12 @@ pub struct Node {
     pub op: String,
     /// Without the optional ones that are left out.
     pub inputs: Vec<Input>,
+    /// The values that it takes, also those that only the graphs inside it use.
+    pub input_names: Vec<String>,
+    pub outputs: Vec<String>,
+    /// Whether its graph returns one of its outputs.
+    pub is_result: bool,
+    pub attributes: Attributes,
 }
 
 pub enum Input {
@@ -45,8 +55,8 @@ pub unsafe fn read(api: &Api, graph: *const OrtGraph) -> Graph {
     let (reader, table) = (Reader { api }, api.main);
     // SAFETY: the graph is live, and all that it leads to lasts as long.
     unsafe {
-        let path = reader.text(|path| (table.Graph_GetModelPath)(graph, path));
-        let name = match Path::new(&path).file_name() {
+        let path = PathBuf::from(reader.text(|path| (table.Graph_GetModelPath)(graph, path)));
+        let name = match path.file_name() {
             Some(file) => file.to_string_lossy().into_owned(),
             None => reader.text(|name| (table.Graph_GetName)(graph, name)),
         };
@@ -60,7 +70,7 @@ pub unsafe fn read(api: &Api, graph: *const OrtGraph) -> Graph {
                 outer_constants.extend(reader.constant(input));
             }
         }
-        Graph { name, nodes: nodes.into_iter().map(|node| reader.node(node)).collect(), outer_constants }
+        Graph { name, path, nodes: nodes.into_iter().map(|node| reader.node(node)).collect(), outer_constants }
     }
 }
 
@@ -110,8 +120,62 @@ impl Reader<'_> {
                 (None, Some(quantised)) => Input::Dequantised(quantised),
                 (None, None) => Input::Computed,
             };
-            Node { name, op, inputs: inputs.into_iter().map(input_from).collect() }
+            let implicit_inputs = self.list(
+                |count| (table.Node_GetNumImplicitInputs)(node, count),
+                |inputs, count| (table.Node_GetImplicitInputs)(node, inputs, count),
+            );
+            let outputs = self.list(
+                |count| (table.Node_GetNumOutputs)(node, count),
+                |outputs, count| (table.Node_GetOutputs)(node, outputs, count),
+            );
+            let name_of = |&value| self.text(|name| (table.GetValueInfoName)(value, name));
+            let is_returned = |&value| self.value(false, |answer| (table.ValueInfo_IsGraphOutput)(value, answer));
+            Node {
+                name,
+                attributes: self.attributes_of(node, &op),
+                op,
+                input_names: inputs.iter().chain(&implicit_inputs).map(name_of).collect(),
+                inputs: inputs.iter().copied().map(input_from).collect(),
+                outputs: outputs.iter().map(name_of).collect(),
+                is_result: outputs.iter().any(is_returned),
+            }
         }
+    }
+
+    /// # Safety
+    /// `node` is live.
+    unsafe fn attributes_of(&self, node: *const OrtNode, op: &str) -> Attributes {
+        // SAFETY: the node is live.
+        let read = |name: &CStr, kind: OrtOpAttrType| unsafe { self.attribute(node, name, kind) };
+        let text = |name: &CStr| String::from_utf8_lossy(&read(name, OrtOpAttrType::ORT_OP_ATTR_STRING)).into_owned();
+        let mut attributes = Attributes::default();
+        match op {
+            "Einsum" => attributes.equation = text(c"equation"),
+            "Resize" | "Upsample" => attributes.mode = text(c"mode"),
+            _ if op.ends_with("Pool") => {
+                let bytes = read(c"kernel_shape", OrtOpAttrType::ORT_OP_ATTR_INTS);
+                attributes.kernel_shape = bytes.as_chunks().0.iter().copied().map(i64::from_ne_bytes).collect();
+            }
+            _ => (),
+        }
+        attributes
+    }
+
+    /// The bytes of an attribute's value. They are empty if the node has none of this name and kind, or a long one.
+    ///
+    /// # Safety
+    /// `node` is live.
+    unsafe fn attribute(&self, node: *const OrtNode, name: &CStr, kind: OrtOpAttrType) -> Vec<u8> {
+        let (table, mut room) = (self.api.main, [0i64; 32]);
+        // SAFETY: the node is live, its attributes last as long, and the room has the length that is given.
+        let length = unsafe {
+            let found = self.value(null(), |found| (table.Node_GetAttributeByName)(node, name.as_ptr(), found));
+            if found.is_null() {
+                return Vec::new();
+            }
+            self.value(0, |length| (table.ReadOpAttr)(found, kind, room.as_mut_ptr().cast(), 8 * room.len(), length))
+        };
+        room.iter().flat_map(|word| word.to_ne_bytes()).take(length).collect()
     }
 
     /// # Safety

@@ -5,13 +5,15 @@ use crate::attached::Attached;
 use crate::requests::{self, Profiling, Thread};
 use crate::session::{Caller, Session};
 use crate::switch::RunOptions;
+use opmeter_core::lock;
+use opmeter_onnx::Structure;
 use std::cell::RefCell;
 use std::sync::Arc;
 
 /// What the package is doing on a thread.
 enum SetUp {
-    /// It is setting up a session for this profiler.
-    Expected(Arc<Attached>),
+    /// It is setting up a session for this profiler, and has read the structure of a model that has no file.
+    Expected(Arc<Attached>, Option<Structure>),
     Made(Arc<Session>),
 }
 
@@ -20,8 +22,9 @@ thread_local!(static SET_UP: RefCell<Option<SetUp>> = const { RefCell::new(None)
 /// Makes the session that the package is setting up on this thread, if it is.
 pub(crate) fn make_expected_session(api: &'static Api) -> Option<Arc<Session>> {
     SET_UP.with_borrow_mut(|set_up| {
-        let Some(SetUp::Expected(attached)) = set_up else { return None };
+        let Some(SetUp::Expected(attached, structure)) = set_up else { return None };
         let session = Arc::new(Session::new(api, Arc::clone(attached), Caller::Package));
+        lock(&session.sites).origins.of_file = structure.take();
         *set_up = Some(SetUp::Made(Arc::clone(&session)));
         Some(session)
     })
@@ -31,9 +34,10 @@ pub(crate) fn make_expected_session(api: &'static Api) -> Option<Arc<Session>> {
 pub struct SessionHandle(Arc<Session>);
 
 impl SessionHandle {
-    /// Attaches the next session that this thread sets up to a profiler.
-    pub fn expect(attached: Arc<Attached>) {
-        SET_UP.set(Some(SetUp::Expected(attached)));
+    /// Attaches the next session that this thread sets up to a profiler. `model` is empty, or is that session's model
+    /// if it was given as bytes.
+    pub fn expect(attached: Arc<Attached>, model: &[u8]) {
+        SET_UP.set(Some(SetUp::Expected(attached, Structure::of_bytes(model))));
     }
 
     /// Ends what `expect` began. `None` if ONNX Runtime made no provider of ours.
@@ -52,6 +56,11 @@ impl SessionHandle {
             self.0.name_with_suffix(suffix);
         }
         self.0.model()
+    }
+
+    /// Says how many threads the session can use for one call. Call it after `name`.
+    pub fn describe_threads(&self, threads: u64) {
+        self.0.profiler().describe_threads(self.0.model(), threads);
     }
 
     /// Plans a run, and says whether it needs profiling turned on. In `options`, if not zero, that is done here.

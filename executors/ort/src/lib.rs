@@ -11,6 +11,7 @@ mod events;
 mod frames;
 mod graph;
 mod handle;
+mod origins;
 mod provider;
 mod requests;
 mod session;

@@ -182,6 +182,9 @@ pub fn run_ends(session: &Arc<Session>) {
     } else {
         session.profiler().close_run(token, outcome);
     }
+    if outcome != Outcome::Unseen {
+        session.describe_flow();
+    }
 }
 
 /// Says how a planned run ended. For `Thread::Pool`, call it from the run's callback.

@@ -62,7 +62,18 @@ impl Session {
     /// Takes in a graph that is being set up. The main graph comes after those inside it, so its name stays.
     pub fn saw_graph(&self, graph: Graph) {
         self.want_name(&graph.name);
-        lock(&self.sites).nodes.add(graph);
+        let mut sites = lock(&self.sites);
+        sites.origins.add(&graph);
+        sites.nodes.add(graph);
+    }
+
+    /// Tells the profiler the model's flow, if a run has just shown new nodes. Call it outside the run's window.
+    pub fn describe_flow(&self) {
+        if self.profiler().counts_work()
+            && let Some(flow) = lock(&self.sites).origins.new_flow(self.has_workers.load(Relaxed))
+        {
+            self.profiler().describe_flow(self.model(), flow);
+        }
     }
 
     /// Has no effect with an empty name, or once `model` has been called.

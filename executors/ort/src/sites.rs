@@ -1,11 +1,14 @@
-//! From the texts of a node's event to its site, its outputs and its weights.
+//! From the texts of a node's event to its site and its details: outputs, weights, layer and work.
 
 use crate::api::Event;
+use crate::origins::{Origin, Origins};
 use crate::types::types_in;
-use crate::weights::{Call, ModelNodes};
+use crate::weights::{Call, ModelNodes, Weights};
 use hashbrown::HashMap;
 use opmeter_core::executor::HOST_DEVICE;
+use opmeter_core::work::Work;
 use opmeter_core::{CallDetails, Profiler, Shapes, Site, SiteInfo, TensorList};
+use opmeter_work::{Operands, onnx_work};
 use std::sync::Arc;
 
 /// The providers that do a node's work on the host, before its event stops.
@@ -28,15 +31,16 @@ impl GraphId {
 /// What is known about the calls of one node with one set of input shapes.
 struct Known {
     site: Site,
-    /// The text that `tensors` was made from. Only the latest is kept, since there may be no end to them.
+    /// The text that `details` was made from. Only the latest is kept, since there may be no end to them.
     outputs: Vec<u8>,
-    tensors: Option<Arc<CallDetails>>,
+    details: Option<Arc<CallDetails>>,
 }
 
 /// The sites of one session. ONNX Runtime names a node only in text, so each call hashes that, after its window.
 #[derive(Default)]
 pub struct NodeSites {
     pub nodes: ModelNodes,
+    pub origins: Origins,
     /// A buffer for the key, so that a look-up allocates nothing.
     key: Vec<u8>,
     by_texts: HashMap<Vec<u8>, Known>,
@@ -61,16 +65,16 @@ impl NodeSites {
         // After a fork, the session can have another profiler.
         let is_current = |known: &&Known| known.outputs == outputs && profiler.owns(&known.site);
         if let Some(known) = self.by_texts.get(&self.key).filter(is_current) {
-            return (known.site.clone(), known.tensors.clone());
+            return (known.site.clone(), known.details.clone());
         }
 
-        let (site, tensors) = self.describe_anew(event, graph, profiler);
+        let (site, details) = self.describe_anew(event, graph, profiler);
         // There is no end to the texts that lead to an overflow row or to a wait, so those are not remembered.
-        if !site.is_overflow() && tensors.is_some() {
-            let known = Known { site: site.clone(), outputs: outputs.into(), tensors: tensors.clone() };
+        if !site.is_overflow() && details.is_some() {
+            let known = Known { site: site.clone(), outputs: outputs.into(), details: details.clone() };
             self.by_texts.insert(self.key.clone(), known);
         }
-        (site, tensors)
+        (site, details)
     }
 
     fn describe_anew(
@@ -85,7 +89,8 @@ impl NodeSites {
         if provider != "CPUExecutionProvider" {
             device = format!("{provider} (host side)");
         }
-        if !HOST_PROVIDERS.contains(&provider.trim_end_matches("ExecutionProvider")) {
+        let is_on_host = HOST_PROVIDERS.contains(&provider.trim_end_matches("ExecutionProvider"));
+        if !is_on_host {
             let wait = self.wait.insert(wait_site(&provider, &device, profiler));
             // A copy to the host cannot begin before the device has done all the work that was queued.
             if op == "MemcpyToHost" {
@@ -95,15 +100,19 @@ impl NodeSites {
 
         let name = &*event.node_name();
         let (input_types, output_types) = (types_in(&inputs), types_in(&outputs));
-        let weights = self.nodes.weights_of(&Call {
+        let call = Call {
             name,
             op: &op,
             inputs: input_types.as_deref().unwrap_or_default(),
             outputs: output_types.as_deref().unwrap_or_default(),
             constant_bytes: event.number(c"parameter_size").unwrap_or(0),
             is_in_main_graph: graph == GraphId::MAIN,
-        });
-        let weights = weights.unwrap_or_else(|| {
+        };
+        let row_name = self.row_name(name, graph);
+        let (origin, weights) = (self.origins.of(&row_name, name, &op), self.nodes.weights_of(&call));
+        // The time of a call on a device is only that of queueing it, so its work would give false rates.
+        let work = if is_on_host { work_of(&call, weights.as_ref(), &origin) } else { Work::default() };
+        let weights = weights.map(|weights| weights.list()).unwrap_or_else(|| {
             profiler.note("the weights of some nodes are n/a: ONNX Runtime fused them, and shows them to no profiler");
             TensorList::UNKNOWN
         });
@@ -113,17 +122,14 @@ impl NodeSites {
             None => TensorList::UNKNOWN,
         };
 
-        let info = SiteInfo::new(&self.row_name(name, graph), &op, &device);
+        let info = SiteInfo::new(&row_name, &op, &device);
         let shapes = input_types.map_or_else(|| Shapes::from_text(&inputs), Shapes::of);
-        (
-            profiler.intern_with_shapes(&info, shapes),
-            Some(Arc::new(CallDetails {
-                outputs: Some(outputs),
-                weights: Some(weights),
-                layer: Vec::new(),
-                work: Default::default(),
-            })),
-        )
+        let site = profiler.intern_with_shapes(&info, shapes);
+        if graph == GraphId::MAIN {
+            self.origins.saw_call(&row_name, &site, |known| profiler.owns(known));
+        }
+        let details = CallDetails { outputs: Some(outputs), weights: Some(weights), layer: origin.layer, work };
+        (site, Some(Arc::new(details)))
     }
 
     /// Nodes in different graphs can share a name, as unnamed ones do. The later ones get `#2` and so on.
@@ -138,6 +144,16 @@ impl NodeSites {
         }
         if place == 0 { name.into() } else { format!("{name} #{}", place + 1) }
     }
+}
+
+fn work_of(call: &Call<'_>, weights: Option<&Weights>, origin: &Origin) -> Work {
+    let operands = Operands {
+        inputs: call.inputs,
+        outputs: call.outputs,
+        weight_bytes: weights.and_then(|weights| weights.bytes).unwrap_or(call.constant_bytes),
+        packed_bytes: weights.and_then(Weights::packed_bytes),
+    };
+    onnx_work(call.op, &operands, weights.map_or(&[], |weights| &weights.packed), &origin.attributes)
 }
 
 fn wait_site(provider: &str, device: &str, profiler: &Profiler) -> Site {

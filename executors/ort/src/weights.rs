@@ -28,6 +28,29 @@ pub struct Call<'a> {
     pub is_in_main_graph: bool,
 }
 
+/// The constants that a call uses.
+pub struct Weights {
+    /// `None` where only their size can be told.
+    types: Option<Vec<TensorType>>,
+    pub bytes: Option<u64>,
+    /// Those that its event does not list.
+    pub packed: Vec<TensorType>,
+}
+
+impl Weights {
+    pub fn packed_bytes(&self) -> Option<u64> {
+        bytes_of(&self.packed)
+    }
+
+    pub fn list(&self) -> TensorList {
+        match (&self.types, self.bytes) {
+            (Some(types), bytes) => TensorList::new(types, bytes),
+            (None, Some(bytes)) => TensorList::of_size(bytes),
+            (None, None) => TensorList::UNKNOWN,
+        }
+    }
+}
+
 /// The nodes of a model's graph and of the graphs inside it.
 #[derive(Default)]
 pub struct ModelNodes {
@@ -58,7 +81,7 @@ impl ModelNodes {
     }
 
     /// `None` if they cannot be told.
-    pub fn weights_of(&self, call: &Call<'_>) -> Option<TensorList> {
+    pub fn weights_of(&self, call: &Call<'_>) -> Option<Weights> {
         let namesakes = self.by_name.get(call.name).map_or(&[][..], Vec::as_slice);
         let mut own_nodes = namesakes.iter().filter(|node| can_have_made(node, call));
         let Some(own_node) = own_nodes.next() else { return self.weights_of_fused_node(call) };
@@ -66,22 +89,24 @@ impl ModelNodes {
             return None;
         }
         let weights = Vec::from_iter(own_node.constants().cloned());
-        Some(TensorList::new(&weights, bytes_of(&weights)))
+        // A kernel packs its matrices, and leaves the smaller constants as they are.
+        let mut packed = weights.clone();
+        packed.sort_by_key(|weight| std::cmp::Reverse((weight.shape.len() >= 2, weight.bytes)));
+        packed.truncate(own_node.inputs.len() - call.inputs.len());
+        Some(Weights { bytes: bytes_of(&weights), types: Some(weights), packed })
     }
 
     /// The packed weights, followed by those that the event lists.
-    fn weights_of_fused_node(&self, call: &Call<'_>) -> Option<TensorList> {
+    fn weights_of_fused_node(&self, call: &Call<'_>) -> Option<Weights> {
         if !call.is_in_main_graph && call.inputs.iter().any(|input| self.outer_constants.contains(input)) {
             return None;
         }
-        let mut weights = self.packed_by_fused_node(call)?;
-        let bytes = bytes_of(&weights)? + call.constant_bytes;
+        let packed = self.packed_by_fused_node(call)?;
+        let bytes = bytes_of(&packed)? + call.constant_bytes;
         // Types that the model's constants have are tried first, but a fusion may have given a weight a new shape.
         let known = Vec::from_iter(call.inputs.iter().filter(|input| self.constants.contains(input)).cloned());
         let listed = with_size(&known, call.constant_bytes).or_else(|| with_size(call.inputs, call.constant_bytes));
-        let Some(listed) = listed else { return Some(TensorList::of_size(bytes)) };
-        weights.extend(listed);
-        Some(TensorList::new(&weights, Some(bytes)))
+        Some(Weights { types: listed.map(|listed| [packed.clone(), listed].concat()), bytes: Some(bytes), packed })
     }
 
     fn packed_by_fused_node(&self, call: &Call<'_>) -> Option<Vec<TensorType>> {

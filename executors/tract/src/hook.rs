@@ -1,9 +1,11 @@
 //! From tract's hook to the profiler's calls.
 
+use crate::work::{NodeCall, flow};
 use opmeter::sdk::{self, DType, Need, Role};
 use opmeter::{Config, Profiler, Site};
 use opmeter_core::SiteInfo;
-use opmeter_core::executor::{Executor, HOST_DEVICE, Tensors};
+use opmeter_core::executor::{Counting, Executor, HOST_DEVICE, Tensors};
+use opmeter_onnx::{Structure, is_product, layer_in_path};
 use smallvec::SmallVec;
 use std::sync::Arc;
 use tract_linalg::mmm::PackedMatrixStorage;
@@ -14,8 +16,9 @@ use tract_onnx::tract_core::plan::eval;
 pub const TRACT: Executor = Executor {
     name: Some("tract"),
     tensors: Tensors::Partly {
-        caveat: "tract keeps packed weights inside its operators, so tensor sizes and bandwidth leave those out",
+        caveat: "tract keeps packed weights inside its operators, so tensor sizes leave those out",
     },
+    counting: Counting::ByFormula,
     ..Executor::PLAIN
 };
 
@@ -31,14 +34,21 @@ pub struct Profiled {
 impl Profiled {
     /// Makes a profiler for this plan.
     pub fn new(plan: &Arc<TypedSimplePlan>, config: Config) -> opmeter::Result<Self> {
-        Self::named(plan, config, "")
+        Self::named(plan, config, "", &Structure::default())
     }
 
-    /// As `new`, with the name that the report gives the model.
+    /// As `new`, with the name that the report gives the model, and the structure of its file.
     #[doc(hidden)]
-    pub fn named(plan: &Arc<TypedSimplePlan>, config: Config, model: &str) -> opmeter::Result<Self> {
+    pub fn named(
+        plan: &Arc<TypedSimplePlan>,
+        config: Config,
+        model: &str,
+        structure: &Structure,
+    ) -> opmeter::Result<Self> {
         let profiler = Profiler::for_executor(config, TRACT)?;
-        Ok(Self { plan: Arc::clone(plan), model: model.into(), sites: sites(plan, &profiler), profiler })
+        let sites = sites(plan, &profiler, structure);
+        profiler.describe_flow(model, flow(plan, &sites));
+        Ok(Self { plan: Arc::clone(plan), model: model.into(), sites, profiler })
     }
 
     /// For [`Profiler::report`] and [`Profiler::reset`].
@@ -66,7 +76,8 @@ impl Profiled {
         let outputs = state.run_plan_with_eval(inputs, |context, op_state, node, inputs| -> TractResult<_> {
             let Some(site) = &self.sites[node.id] else { return eval(context, op_state, node, inputs) };
             // The views end here: holding a clone of an input would stop operators from working in place.
-            with_views(&inputs, Role::Input, with_values, |views| profiler.start_with(site, views));
+            let work = || NodeCall { model: self.plan.model(), node, inputs: &inputs, symbols: context.symbols }.work();
+            with_views(&inputs, Role::Input, with_values, |views| profiler.start_counted(site, views, work));
             let outputs = eval(context, op_state, node, inputs)?;
             if with_outputs {
                 with_views(&outputs, Role::Output, with_values, |views| profiler.stop_with(views))
@@ -81,7 +92,7 @@ impl Profiled {
 }
 
 /// Gives each node its site. Inputs and constants do no work, and get none.
-pub fn sites(plan: &TypedSimplePlan, profiler: &Profiler) -> Vec<Option<Site>> {
+pub fn sites(plan: &TypedSimplePlan, profiler: &Profiler, structure: &Structure) -> Vec<Option<Site>> {
     profiler.describe("threads", tract_linalg::multithread::current_executor_threads());
     let site = |node: &TypedNode| {
         let mut op = node.op().name().to_string();
@@ -89,9 +100,19 @@ pub fn sites(plan: &TypedSimplePlan, profiler: &Profiler) -> Vec<Option<Site>> {
             op += " (opaque)";
             profiler.note("a row marked `(opaque)` holds its whole body, whose nodes tract does not show");
         }
-        (op != "Source" && op != "Const").then(|| profiler.intern(&SiteInfo::new(&node.name, &op, HOST_DEVICE)))
+        let info = || SiteInfo { layer: layer_of(node, &op, structure), ..SiteInfo::new(&node.name, &op, HOST_DEVICE) };
+        (op != "Source" && op != "Const").then(|| profiler.intern(&info()))
     };
     plan.model().nodes().iter().map(site).collect()
+}
+
+/// tract names a node after one of the file's. For a product, that is the last of the nodes that were fused into it.
+fn layer_of(node: &TypedNode, op: &str, structure: &Structure) -> Vec<String> {
+    let is_fused_product = is_product(op) && !op.ends_with("Pack");
+    let origin = structure.origin_of(&node.name);
+    let in_file =
+        origin.and_then(|it| structure.layer(if is_fused_product { structure.product_before(it) } else { it }));
+    in_file.map(Vec::from).or_else(|| layer_in_path(&node.name)).unwrap_or_default()
 }
 
 /// Room for the shape of a packed matrix: its batch dimensions, its rows or columns, and the dimension summed over.

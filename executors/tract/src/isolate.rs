@@ -1,9 +1,11 @@
 //! Measuring each node by itself.
 
 use crate::hook::{TRACT, sites, with_views};
+use crate::work::NodeCall;
 use opmeter::sdk::Role;
 use opmeter::{Config, FunctionOptions, Report};
 use opmeter_core::{Isolation, Subject};
+use opmeter_onnx::Structure;
 use std::sync::Arc;
 use tract_onnx::prelude::*;
 use tract_onnx::tract_core::dyn_clone;
@@ -21,8 +23,20 @@ pub fn isolate(
     config: Config,
     options: &FunctionOptions,
 ) -> TractResult<(TVec<TValue>, Report)> {
+    isolate_in(&Structure::default(), plan, inputs, config, options)
+}
+
+/// As `isolate`, with the structure of the model's file.
+#[doc(hidden)]
+pub fn isolate_in(
+    structure: &Structure,
+    plan: &Arc<TypedSimplePlan>,
+    inputs: &[TValue],
+    config: Config,
+    options: &FunctionOptions,
+) -> TractResult<(TVec<TValue>, Report)> {
     let mut isolation = Isolation::new(config, TRACT, options)?;
-    let sites = sites(plan, isolation.profiler());
+    let sites = sites(plan, isolation.profiler(), structure);
     let outputs = plan.spawn()?.run_plan_with_eval(inputs.into(), |context, state, node, inputs| {
         if let Some(site) = &sites[node.id] {
             let mut alone = Alone {
@@ -34,9 +48,8 @@ pub fn isolate(
                 spent: Vec::new(),
                 error: None,
             };
-            with_views(&inputs, Role::Input, false, |views| {
-                isolation.measure(site, views, Default::default(), &mut alone)
-            });
+            let work = NodeCall { model: plan.model(), node, inputs: &inputs, symbols: context.symbols }.work();
+            with_views(&inputs, Role::Input, false, |views| isolation.measure(site, views, work, &mut alone));
             alone.error.map_or(Ok(()), Err)?;
         }
         eval(context, state, node, inputs)

@@ -16,9 +16,10 @@ mod isolate;
 mod named_if;
 #[doc(hidden)]
 pub mod onnx;
+mod work;
 
 pub use hook::Profiled;
-pub use isolate::isolate;
+pub use isolate::{isolate, isolate_in};
 
 use opmeter::{Config, Report};
 use std::sync::Arc;

@@ -1,6 +1,6 @@
 //! Loading an ONNX file for `opmeter run`. Not a public interface.
 
-use opmeter_onnx::{Array, Choices, Element, Graph, Inputs, fits_in_memory};
+use opmeter_onnx::{Array, Choices, Element, Graph, Inputs, Structure, fits_in_memory};
 use std::path::Path;
 use std::sync::Arc;
 use tract_onnx::pb::type_proto;
@@ -13,6 +13,8 @@ pub struct Model {
     pub plan: Arc<TypedSimplePlan>,
     /// One for each of the model's inputs.
     pub inputs: TVec<TValue>,
+    /// That of its file.
+    pub structure: Structure,
 }
 
 /// Makes tract use this many threads from now on.
@@ -44,7 +46,8 @@ pub fn load(path: &Path, inputs: &Inputs) -> TractResult<Model> {
             fits_in_memory(shape, output.fact.datum_type.size_of(), 0.0, &format!("the output of `{}`", node.name))?;
         }
     }
-    Ok(Model { plan: typed.into_optimized()?.into_runnable()?, inputs: tensors })
+    let structure = Structure::of_file(path).unwrap_or_default();
+    Ok(Model { plan: typed.into_optimized()?.into_runnable()?, inputs: tensors, structure })
 }
 
 fn parse(path: &Path) -> TractResult<InferenceModel> {

@@ -1,6 +1,6 @@
 //! Measuring a function by itself: one that the user names, or each kernel of a run.
 
-use crate::callees::{Callees, Hook, Kind};
+use crate::callees::{Callee, Callees, Hook, Kind};
 use crate::ffi::{Any, Device, Failure, Result, fence};
 use opmeter_core::{Isolation, Subject};
 
@@ -49,9 +49,8 @@ impl Subject for Native<'_> {
 
 /// Before a kernel's real call: measures it, and puts its tensors back as they were.
 pub fn isolate(isolation: &mut Isolation, callees: &Callees, hook: &Hook<'_>) -> Result<()> {
-    let (kind, site) =
-        callees.find(isolation.profiler(), hook, hook.device(), |callee| (callee.kind, callee.site.clone()));
-    if !hook.is_before || kind != Kind::Kernel {
+    let callee = callees.find(isolation.profiler(), hook, hook.device(), Callee::clone);
+    if !hook.is_before || callee.kind != Kind::Kernel {
         return Ok(());
     }
     let buffers: Option<Vec<_>> = hook.tensors().map(|tensor| tensor.bytes()).collect();
@@ -82,6 +81,6 @@ pub fn isolate(isolation: &mut Isolation, callees: &Callees, hook: &Hook<'_>) ->
         Ok(())
     };
     let mut native = Native { most_calls, ..Native::new(hook.function, hook.arguments, Device::CPU, &restore) };
-    hook.with_views(false, |views| isolation.measure(&site, views, Default::default(), &mut native));
+    hook.with_views(false, |views| isolation.measure(&callee.site, views, callee.work(views), &mut native));
     restore().and(native.finish())
 }

@@ -1,14 +1,20 @@
 //! What the VM's hook is told about a call, and the site that it leads to.
 
 use crate::ffi::{Any, Device, DlTensor, Result};
-use opmeter_core::{Profiler, Site, SiteInfo, TensorUse};
+use opmeter_core::work::Work;
+use opmeter_core::{Profiler, Site, SiteInfo, TensorType, TensorUse};
 use opmeter_sdk::Tensor;
+use opmeter_work::tvm_work;
 use smallvec::SmallVec;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 const CALL_TIR_DYN: &str = "vm.builtin.call_tir_dyn";
 const RUN_OR_CAPTURE: &str = "vm.builtin.cuda_graph.run_or_capture";
+/// The builtins that touch no tensor's values. Others, such as those of a key and value cache, have no formula.
+const BOOKKEEPING: &str = "alloc_shape_heap alloc_storage alloc_tensor check_func_info check_prim_value_info \
+    check_shape_info check_tensor_info check_tuple_info copy ensure_zero_offset make_closure make_prim_value make_shape \
+    make_tuple match_prim_value match_shape null_value read_if_cond reshape shape_of tuple_getitem tuple_reset_item";
 const TABLE_BITS: u32 = 13;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,6 +44,22 @@ pub struct Callee {
     key: Key,
     pub kind: Kind,
     pub site: Site,
+}
+
+impl Callee {
+    /// That of a call with these tensors.
+    pub fn work(&self, tensors: &[Tensor<'_>]) -> Work {
+        let name = &self.site.info().name;
+        let is_bookkeeping =
+            || BOOKKEEPING.split_ascii_whitespace().any(|it| name.strip_prefix("vm.builtin.") == Some(it));
+        match self.kind {
+            Kind::Kernel => tvm_work(name, &Vec::from_iter(tensors.iter().map(TensorType::from))),
+            Kind::Builtin if is_bookkeeping() => Work::NONE,
+            // Its work is in the calls nested in it.
+            Kind::Closure => Work { kind: Default::default(), ..Work::NONE },
+            Kind::Builtin | Kind::Wrapper | Kind::CudaGraph => Work::default(),
+        }
+    }
 }
 
 /// A table that is read with no lock, and in which no text is hashed.
@@ -94,7 +116,9 @@ fn named(profiler: &Profiler, key: Key, name: &str, hook: &Hook<'_>) -> Callee {
     };
     let tensor_use = if kind == Kind::Kernel { TensorUse::Computes } else { TensorUse::PassesOn };
     let site = profiler.intern(&SiteInfo { tensor_use, ..SiteInfo::new(name, op, &key.device.to_string()) });
-    Callee { key, kind, site }
+    let callee = Callee { key, kind, site };
+    callee.site.set_work(callee.work(&[]));
+    callee
 }
 
 /// The arguments of one call of the instrument.

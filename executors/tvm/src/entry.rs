@@ -5,7 +5,7 @@ use crate::commands::{argument, function_in, report_text, serve_isolation, serve
 use crate::ffi::{self, Any, Device, Owned, Result};
 use crate::runs::Attached;
 use once_cell::sync::OnceCell;
-use opmeter_core::executor::{Devices, EmptyRun, Executor};
+use opmeter_core::executor::{Counting, Devices, EmptyRun, Executor};
 use opmeter_core::{Config, FunctionOptions, Isolation, Profiler, Report, Settings, profile_subject};
 use opmeter_recording::{Held, Recorded};
 use serde::Deserialize;
@@ -15,6 +15,7 @@ const TVM: Executor = Executor {
     name: Some("tvm"),
     devices: Devices::Fenced { with: "TVM's stream sync" },
     empty_run: EmptyRun::HookWasOff,
+    counting: Counting::ByFormula,
     ..Executor::PLAIN
 };
 

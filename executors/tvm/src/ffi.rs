@@ -106,6 +106,11 @@ impl std::fmt::Display for Device {
 }
 
 impl DlTensor {
+    /// Where its first element is. A reshaped tensor has the address of its source.
+    pub fn address(&self) -> u64 {
+        (self.data.addr() as u64).wrapping_add(self.byte_offset)
+    }
+
     /// Its type and shape. Nothing says which of a kernel's arguments are outputs.
     #[inline(always)]
     pub fn view(&self) -> opmeter_sdk::Tensor<'_> {

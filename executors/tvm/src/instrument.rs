@@ -4,7 +4,8 @@
 //! from the first call could skip the operator, so nothing is ever returned.
 
 use crate::callees::{Callees, Hook, Kind};
-use crate::ffi::{Device, Result, fence};
+use crate::ffi::{Device, DlTensor, Result, fence};
+use crate::flows::Flows;
 use opmeter_core::{PerProcess, Profiler, lock};
 use opmeter_sdk::Need;
 use std::sync::Mutex;
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 pub struct Instrument {
     /// Made at the first call. After a fork, the VM can have another profiler.
     callees: PerProcess<Callees>,
+    pub flows: Flows,
     records_builtins: bool,
     /// Whether any pass needs tensors.
     may_need_tensors: bool,
@@ -29,6 +31,7 @@ impl Instrument {
     pub fn new(profiler: &Profiler, records_builtins: bool) -> Self {
         Self {
             callees: PerProcess::empty(),
+            flows: Flows::new(),
             records_builtins,
             may_need_tensors: profiler.may_need(Need::Shapes) || profiler.may_need(Need::Values),
             open_graph: AtomicU64::new(0),
@@ -88,10 +91,13 @@ impl Instrument {
             if callee.kind == Kind::CudaGraph && hook.is_before {
                 return self.start_graph(profiler, hook);
             }
+            if self.flows.is_watching() && callee.kind == Kind::Kernel && hook.is_before {
+                self.flows.saw_kernel(&callee.site, hook.tensors().map(DlTensor::address).collect());
+            }
             let is_shown = self.may_need_tensors && callee.kind == Kind::Kernel;
             hook.with_views(is_shown && profiler.needs(Need::Values), |views| {
                 if hook.is_before {
-                    profiler.start_with(&callee.site, views);
+                    profiler.start_counted(&callee.site, views, || callee.work(views));
                 } else {
                     let _ = profiler.stop_with(if is_shown { views } else { &[] });
                 }

@@ -9,6 +9,7 @@ mod callees;
 mod commands;
 mod entry;
 mod ffi;
+mod flows;
 mod instrument;
 mod runs;
 

@@ -106,14 +106,21 @@ impl Attached {
         self.instrument.callees();
         let invoked =
             arguments.first().filter(|_| called.name == INVOKE_STATEFUL).map(|name| self.model_of(&name.text()));
-        let run = profiler.begin_run_of(invoked.as_ref().unwrap_or(&called.model));
-        let result = if profiler.is_measuring() {
-            called.function.call(arguments)
+        let (model, flows) = (invoked.as_ref().unwrap_or(&called.model), &self.instrument.flows);
+        let is_watched = profiler.counts_work() && flows.begin(model);
+        let run = profiler.begin_run_of(model);
+        let is_measuring = profiler.is_measuring();
+        let result =
+            if is_measuring { called.function.call(arguments) } else { self.call_with_empty_slot(called, arguments) };
+        if result.is_ok() {
+            run.end()
         } else {
-            self.call_with_empty_slot(called, arguments)
-        }?;
-        run.end();
-        Ok(result)
+            drop(run)
+        }
+        if is_watched {
+            flows.end(profiler, model, result.as_ref().ok().filter(|_| is_measuring).map(|result| buffers_in(result)));
+        }
+        result
     }
 
     /// Any instrument, even one that does nothing, triples what the VM spends on a call.
@@ -134,5 +141,13 @@ impl Attached {
             *lock(&self.slot) = Slot::OurHook;
         }
         result
+    }
+}
+
+/// The addresses of the tensors in what a function returned, which may be in nested tuples.
+fn buffers_in(result: &Any) -> Vec<u64> {
+    match result.tensor() {
+        Some(tensor) => vec![tensor.address()],
+        None => result.items().unwrap_or_default().iter().flat_map(|item| buffers_in(item)).collect(),
     }
 }

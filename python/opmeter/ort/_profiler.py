@@ -102,7 +102,8 @@ class Profiler(Base):
         twin._is_calibrated = True
         session = chain_session(twin, _CALIBRATION_NODES, threads)
         twin._drive(lambda: session.run(None, CHAIN_INPUT))
-        report, overheads = twin.report(), {}
+        # Unlike `twin.report()`, this does not measure the machine's peaks.
+        report, overheads = Report(str(twin._control("mergeable_report"))), {}
         for metric in report.metrics:
             name, total = metric["name"], report.totals[metric["name"]]
             medians = [row["values"][name]["median"] for row in report.rows if "median" in row["values"][name]]

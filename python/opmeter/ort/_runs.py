@@ -21,6 +21,7 @@ def _function(name: str, result: Any) -> Any:
     return function
 
 
+_expect = _function("expect", None)
 _plan = _function("plan", ctypes.c_int)
 _finish = _function("finish", None)
 _turn_on = _function("turn_on", ctypes.c_bool)
@@ -37,6 +38,11 @@ _MARK = 0x6F706D
 Method = Callable[..., Any]
 # Starts a run with `RunOptions` and a callback.
 AsyncRun = Callable[[Any, Callable[..., Any]], Any]
+
+
+def expect_session(profiler_number: int, model: bytes) -> None:
+    """Attaches the next session that this thread sets up. `model` is empty if the session has it from a file."""
+    _expect(ctypes.c_uint64(profiler_number), model, ctypes.c_size_t(len(model)))
 
 
 def _address_of(run_options: Any) -> ctypes.c_void_p:

@@ -13,7 +13,7 @@ from opmeter._bridge import request
 from opmeter._profiler import Recording
 from opmeter._units import describe_file
 from opmeter.ort._decoder import Decoder
-from opmeter.ort._runs import HookedSession, MissedSession, SingleRuns
+from opmeter.ort._runs import HookedSession, MissedSession, SingleRuns, expect_session
 from opmeter.ort._runtime import CPU, PROVIDER, devices
 
 # The config entry of attached options, which holds their profiler's number. ONNX Runtime copies it with them.
@@ -60,6 +60,9 @@ class _Loaded:
     owner: Owner
     model: str | None
     file_name: str
+    model_bytes: bytes
+    """The model, if it has no file."""
+    threads: int | None
     description: str
     """What tells it from sessions of other models, in a recorded process."""
     options_have_providers: bool
@@ -129,7 +132,15 @@ def load(session: Any, options: Any, model: Any, load_model: Callable[[], None])
     file_name = os.fsencode(os.path.basename(model)).decode(errors="replace") if isinstance(model, str) else ""
     description = _describe(model, options) if choice.owner._is_recorded else ""
     _LOADED[session] = _Loaded(
-        choice.owner, choice.model, file_name, description, options.has_providers(), single_runs, has_our_profiling
+        owner=choice.owner,
+        model=choice.model,
+        file_name=file_name,
+        model_bytes=model if isinstance(model, bytes) else b"",
+        threads=options.intra_op_num_threads if options.use_per_session_threads else None,
+        description=description,
+        options_have_providers=options.has_providers(),
+        single_runs=single_runs,
+        has_our_profiling=has_our_profiling,
     )
 
 
@@ -151,7 +162,7 @@ def initialise(
         return take(providers, provider_options)
     if providers or not loaded.options_have_providers:
         providers, provider_options = _with_ours_last(providers, provider_options)
-    request("ort_expect_session", number=loaded.owner._number)
+    expect_session(loaded.owner._number, loaded.model_bytes)
     is_set_up, unit = False, None
     try:
         take(providers, provider_options)
@@ -162,7 +173,7 @@ def initialise(
             )
     finally:
         names = {"replaced_model": loaded.model, "file_name": loaded.file_name, "unit": unit}
-        made = request("ort_take_session", is_set_up=is_set_up, **names)
+        made = request("ort_take_session", is_set_up=is_set_up, threads=loaded.threads or None, **names)
     if made:
         decoder = Decoder.of([it.name for it in session.inputs_meta])
         hooked = HookedSession(made["address"], loaded.single_runs, decoder)

@@ -12,6 +12,7 @@ use crate::view::{GroupBy, View};
 use indexmap::IndexMap;
 use noise::Sample;
 use opmeter_core::report::{Metric, Report, Row, Total, Value, WALL_CLOCK};
+use opmeter_core::work::is_of_work;
 use opmeter_core::{Result, fail, suggestion};
 
 /// What to compare.
@@ -30,7 +31,7 @@ impl Default for DiffOptions {
 }
 
 impl DiffOptions {
-    /// Every row and metric, with a threshold of 5%.
+    /// Every row, and every metric but those of work, with a threshold of 5%.
     pub fn new() -> Self {
         Self { metrics: Vec::new(), view: View::new(), threshold: 5.0 }
     }
@@ -44,6 +45,18 @@ impl DiffOptions {
     /// Groups rows first.
     pub fn by(mut self, by: GroupBy) -> Self {
         self.view = self.view.by(by);
+        self
+    }
+
+    /// Groups rows by layer, as [`View::depth`] does.
+    pub fn depth(mut self, depth: usize) -> Self {
+        self.view = self.view.depth(depth);
+        self
+    }
+
+    /// Groups rows by layer, as [`View::fold`] does.
+    pub fn fold(mut self, fold: bool) -> Self {
+        self.view = self.view.fold(fold);
         self
     }
 
@@ -169,7 +182,9 @@ fn metric_pairs<'a>(
     let all: indexmap::IndexSet<_> = new.metrics.iter().chain(&old.metrics).map(|metric| metric.name.clone()).collect();
     let is_asked = !options.metrics.is_empty();
     let mut pairs = Vec::new();
-    for name in if is_asked { options.metrics.clone() } else { all.iter().cloned().collect() } {
+    // Work is no cost in itself, and its floor moves with the machine's peaks, so a gate has it only on request.
+    let is_cost = |name: &&String| !new.metric(name).or(old.metric(name)).is_some_and(is_of_work);
+    for name in if is_asked { options.metrics.clone() } else { all.iter().filter(is_cost).cloned().collect() } {
         let problem = match (counted(old, &name), counted(new, &name)) {
             (Some(a), Some(b)) if a.unit == b.unit => {
                 warnings.extend((a.scope != b.scope).then(|| format!("`{name}` was counted with different scopes")));

@@ -32,11 +32,6 @@ pub fn marked(figure: Option<f64>, status: Status, metric: &Metric) -> String {
     figure.map_or("n/a".into(), |figure| format!("{mark}{}", quantity(figure, metric)))
 }
 
-/// Whether the hooks are more than a third of the value.
-pub fn is_too_short(value: &Value) -> bool {
-    matches!((value.overhead, value.self_sum), (Some(overhead @ 1..), Some(own)) if own < overhead.saturating_mul(3))
-}
-
 /// Cells for statistics of single calls, which are given in steps of the metric's scale.
 pub fn single_calls<const COUNT: usize>(
     value: &Value,

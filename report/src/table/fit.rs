@@ -1,6 +1,7 @@
 //! Fitting the table of rows into a terminal.
 
 use crate::text::shorten;
+use opmeter_core::work::{BYTES, FLOPS, LIVE_BYTES, OUTPUT_BYTES};
 use std::collections::HashSet;
 use unicode_width::UnicodeWidthStr;
 
@@ -13,6 +14,8 @@ pub enum Column {
     Device,
     Count,
     Mean,
+    Median,
+    P99,
     Min,
     Max,
     Shapes,
@@ -33,30 +36,53 @@ const GAP: usize = 2;
 /// The least width that a column of text is cut to.
 const NARROWEST: usize = 14;
 
-/// The steps that make a table narrower, least harmful first: a column, and the width to cut it to. Zero drops it.
-const CUTS: [(Column, usize); 17] = [
-    (Column::Weights, 30),
-    (Column::Outputs, 30),
-    (Column::Shapes, 30),
-    (Column::Name, 36),
-    (Column::Weights, 0),
-    (Column::Outputs, 0),
-    (Column::Op, NARROWEST),
-    (Column::Shapes, 18),
-    (Column::Name, 28),
-    (Column::Device, 0),
-    (Column::Min, 0),
-    (Column::Max, 0),
-    (Column::Mean, 0),
-    (Column::Name, 22),
-    (Column::Shapes, 0),
-    (Column::Op, 0),
-    (Column::Name, NARROWEST),
+/// One step that makes a table narrower.
+pub enum Cut {
+    /// A column, and the width to cut it to. Zero drops it.
+    To(Column, usize),
+    /// Drops the metric of work with this name, where the report has it by default.
+    Work(&'static str),
+}
+
+/// The least harmful come first.
+pub const CUTS: [Cut; 27] = [
+    Cut::To(Column::Weights, 30),
+    Cut::To(Column::Outputs, 30),
+    Cut::To(Column::Shapes, 30),
+    Cut::To(Column::Name, 36),
+    Cut::Work(OUTPUT_BYTES),
+    Cut::To(Column::Weights, 0),
+    Cut::To(Column::Outputs, 0),
+    Cut::Work(LIVE_BYTES),
+    Cut::Work(BYTES),
+    Cut::Work(FLOPS),
+    Cut::Work("intensity"),
+    Cut::To(Column::Op, NARROWEST),
+    Cut::To(Column::Shapes, 18),
+    Cut::To(Column::Name, 28),
+    Cut::To(Column::Device, 0),
+    Cut::To(Column::Min, 0),
+    Cut::To(Column::Max, 0),
+    Cut::To(Column::Mean, 0),
+    Cut::To(Column::P99, 0),
+    Cut::To(Column::Median, 0),
+    Cut::To(Column::Name, 22),
+    Cut::To(Column::Shapes, 0),
+    Cut::Work("bandwidth"),
+    Cut::Work("gflops"),
+    Cut::To(Column::Op, 0),
+    Cut::To(Column::Name, NARROWEST),
+    Cut::Work("roof"),
 ];
 
 /// Cuts text and drops the least useful columns until the table fits. The first line is the header.
 /// Returns the places of the columns that are left.
-pub fn fit(lines: &mut [Vec<String>], columns: &[Column], terminal: Option<usize>) -> Vec<usize> {
+pub fn fit(
+    lines: &mut [Vec<String>],
+    columns: &[Column],
+    cuts: &[(Column, usize)],
+    terminal: Option<usize>,
+) -> Vec<usize> {
     let place_of = |wanted: Column| columns.iter().position(|&column| column == wanted).unwrap_or(0);
     let natural_width = |place: usize| {
         let is_blank = lines[1..].iter().all(|line| line[place].is_empty());
@@ -72,7 +98,7 @@ pub fn fit(lines: &mut [Vec<String>], columns: &[Column], terminal: Option<usize
     };
 
     let mut widths = natural.clone();
-    for (column, width) in CUTS {
+    for &(column, width) in cuts {
         if is_too_wide(&widths) && !(column == Column::Device && has_several_devices) {
             widths[place_of(column)] = widths[place_of(column)].min(width);
         }

@@ -1,9 +1,10 @@
 //! The lines under the table, which say how to read it and how it was measured.
 
-use super::cells::is_too_short;
-use super::scaling::is_sweep;
 use super::summary::{of_runs, unprofiled_run};
-use crate::phases::label;
+use super::work;
+use crate::disturbed::is_disturbed;
+use crate::overhead::is_too_short;
+use crate::phases::{is_sweep, label};
 use crate::text::{count, has_overlap, left_out, plain, primary, quantity, unprofiled};
 use crate::view::View;
 use opmeter_core::report::{Metric, Report, Row, Status, WALL_CLOCK};
@@ -17,6 +18,8 @@ pub fn lines(report: &Report, view: &View, is_function: bool) -> Vec<String> {
     if let [only] = &report.phases[..] {
         lines.extend(only.totals.get(WALL_CLOCK).and_then(unprofiled).map(|text| format!("Unprofiled: {text}")));
     }
+
+    lines.extend(work::lines(report));
 
     let mut simulated = Vec::new();
     let (mut on_all_threads, mut on_the_caller) = (Vec::new(), Vec::new());
@@ -63,13 +66,13 @@ fn key(report: &Report, view: &View, is_function: bool) -> String {
     let mut sentences = vec![if is_function {
         "Values are for one call."
     } else if has_phases && view.is_by_runs() {
-        "The first table is of whole runs. In the second, values are each group's part of the average run; Mean, Min and Max are for one call."
+        "The first table is of whole runs. In the second, values are each group's part of the average run; Mean, Median, p99, Min and Max are for one call."
     } else if is_sweep(report) {
         "The first table is of whole runs. In the second, values are for one run, without nested calls."
     } else if has_phases {
-        "The first table is of whole runs. In the others, values are for one run, without nested calls; Mean, Min and Max are for one call."
+        "The first table is of whole runs. In the others, values are for one run, without nested calls; Mean, Median, p99, Min and Max are for one call."
     } else {
-        "Values are for one run, without nested calls; Mean, Min and Max are for one call."
+        "Values are for one run, without nested calls; Mean, Median, p99, Min and Max are for one call."
     }];
     if values()
         .map(|value| value.status)
@@ -88,6 +91,14 @@ fn key(report: &Report, view: &View, is_function: bool) -> String {
     let has_short_lead = primary(report).is_some_and(|lead| rows.iter().any(|row| is_too_short(&row.values[lead])));
     if has_short_lead && !is_sweep(report) || is_function && values().any(is_too_short) {
         sentences.push("* is too short to resolve: over a third of it is overhead.");
+    }
+    let has_disturbed = |rows: &[Row], totals| rows.iter().any(|row| is_disturbed(row, totals));
+    let in_phases = report.phases.iter().any(|phase| has_disturbed(&phase.rows, &phase.totals));
+    if !is_function
+        && !is_sweep(report)
+        && if has_phases { in_phases } else { has_disturbed(&report.rows, &report.totals) }
+    {
+        sentences.push("! ranks this high only through a few slow calls; `--sort median` ranks by the usual one.");
     }
     sentences.join(" ")
 }

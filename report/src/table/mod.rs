@@ -7,16 +7,19 @@ mod ranges;
 mod rows;
 mod scaling;
 mod summary;
+mod work;
 
-pub use cells::is_too_short;
-pub use scaling::SWEEP;
-pub use summary::{unprofiled_run, weight};
+pub use crate::overhead::is_too_short;
+pub use crate::phases::weight;
+pub use summary::unprofiled_run;
 
+use crate::findings;
 use crate::phases::{as_report, label};
 use crate::text::{grid, printable, wrap};
 use crate::view::View;
 use cells::{Body, single_calls};
 use opmeter_core::report::{Number, Report, Row, Status};
+use opmeter_core::work::FLOOR;
 
 /// Past this many phases, only the greatest get a table of their rows.
 const MOST_PHASE_TABLES: usize = 6;
@@ -42,6 +45,10 @@ pub fn render(report: &Report, view: &View) -> String {
         text += "`--all` (all_rows in Python and Rust) shows every row.\n";
     }
     text += "\n";
+    let top_findings = findings::top(&findings::of(report), view.width);
+    if !top_findings.is_empty() {
+        text += &(top_findings + "\n");
+    }
     for line in legend::lines(report, view, is_function) {
         text += &wrap(&line, view.width);
     }
@@ -67,7 +74,7 @@ fn add_each_phase(body: &mut Body, report: &Report, view: &View) {
 
 fn function(report: &Report, row: &Row) -> String {
     let mut lines = vec![[&printable(&row.name), "Mean", "Median", "Min", "Max", "Std dev"].map(String::from).to_vec()];
-    for (metric, value) in report.metrics.iter().zip(row.values.values()) {
+    for (metric, value) in report.metrics.iter().zip(row.values.values()).filter(|(metric, _)| metric.name != FLOOR) {
         let [median, min, max] = [value.median, value.min, value.max].map(|number| number.map(Number::to_f64));
         let mut cells =
             single_calls(value, metric, [value.value.or(value.mean), median, min, max, value.run_stddev]).to_vec();

@@ -1,12 +1,16 @@
 //! The rows of a report or of one phase, with their sums.
 
-use super::cells::{Body, is_too_short, marked, single_calls};
-use super::fit::{Column, fit};
+use super::cells::{Body, marked, single_calls};
+use super::fit::{CUTS, Column, Cut, fit};
 use super::ranges::fold_growing_shapes;
+use crate::disturbed::is_disturbed;
+use crate::order::{FILTERED, Order, Statistic};
+use crate::overhead::is_too_short;
 use crate::phases::counted_runs;
 use crate::text::{count, grid, has_overlap, primary, printable, tensors};
-use crate::view::{FILTERED, View, greatest_first};
+use crate::view::View;
 use opmeter_core::report::{Number, Report, Row, WALL_CLOCK};
+use opmeter_core::work::{FLOOR, is_of_work};
 use unicode_width::UnicodeWidthStr;
 
 /// Past this many rows, the rest are folded into one.
@@ -14,12 +18,13 @@ const MOST_ROWS: usize = 25;
 
 pub fn render(report: &Report, view: &View) -> Body {
     let report = &*fold_growing_shapes(report);
-    let lines = Lines { report, lead: primary(report), runs: counted_runs(report).max(1) as f64 };
+    let lead = primary(report);
+    let sorted_by = view.sort.as_ref().or(lead.map(|lead| &report.metrics[lead].name));
+    let order = sorted_by.and_then(|name| Order::named(report, name).ok());
+    let lines = Lines { report, lead, order, runs: counted_runs(report).max(1) as f64 };
     // A view has sorted the rows already, but a row with a range is new.
-    let sorted_by =
-        view.sort.as_ref().and_then(|name| report.metric(name)).or(lines.lead.map(|lead| &report.metrics[lead]));
-    let sorted: Vec<&Row> = match sorted_by {
-        Some(metric) => greatest_first(&report.rows, metric).into_iter().map(|place| &report.rows[place]).collect(),
+    let sorted: Vec<&Row> = match &lines.order {
+        Some(order) => order.greatest_first(&report.rows).into_iter().map(|place| &report.rows[place]).collect(),
         None => report.rows.iter().collect(),
     };
     let (filtered_out, sorted): (Vec<_>, Vec<_>) = sorted.into_iter().partition(|row| row.name == FILTERED);
@@ -44,7 +49,7 @@ pub fn render(report: &Report, view: &View) -> Body {
     cells.push(lines.summary("Total", None, |metric| report.totals[metric].figure(&report.metrics[metric])));
 
     let columns = lines.columns();
-    let kept = fit(&mut cells, &columns, view.width);
+    let kept = fit(&mut cells, &columns, &lines.cuts(), view.width);
     let cells = cells.into_iter().map(|line| kept.iter().map(|&column| line[column].clone()).collect()).collect();
     let laid_out = grid(cells, |place| columns[kept[place]].is_text());
     let mut text: Vec<_> = laid_out.lines().collect();
@@ -57,8 +62,9 @@ pub fn render(report: &Report, view: &View) -> Body {
 /// Makes the cells of each line, in the order of `columns`.
 struct Lines<'a> {
     report: &'a Report,
-    /// The place of the metric that the table is sorted by, and gives percentages of.
+    /// The place of the metric that the table gives percentages and single calls of.
     lead: Option<usize>,
+    order: Option<Order>,
     runs: f64,
 }
 
@@ -66,16 +72,43 @@ impl Lines<'_> {
     fn columns(&self) -> Vec<Column> {
         let mut columns = vec![Column::Name, Column::Op];
         columns.extend(self.lead.map(Column::Metric));
-        columns.extend([Column::Percent, Column::Device, Column::Count, Column::Mean, Column::Min, Column::Max]);
-        columns.extend((0..self.report.metrics.len()).filter(|&metric| Some(metric) != self.lead).map(Column::Metric));
+        columns.extend([Column::Percent, Column::Device, Column::Count, Column::Mean, Column::Median, Column::P99]);
+        columns.extend([Column::Min, Column::Max]);
+        for (place, metric) in self.report.metrics.iter().enumerate() {
+            // The floor is there for `roof` to be derived from.
+            let is_helper = metric.name == FLOOR && self.report.metric("roof").is_some();
+            if Some(place) != self.lead && (!is_helper || self.is_sorted_by(Column::Metric(place))) {
+                columns.push(Column::Metric(place));
+            }
+        }
         columns.extend([Column::Shapes, Column::Outputs, Column::Weights]);
         columns
+    }
+
+    fn is_sorted_by(&self, column: Column) -> bool {
+        self.order.as_ref().is_some_and(|order| match (column, order.statistic) {
+            (Column::Metric(place), Statistic::OfOneRun) => self.report.metrics[place].name == order.metric.name,
+            (Column::Median, Statistic::Median) | (Column::P99, Statistic::P99) => true,
+            _ => false,
+        })
+    }
+
+    /// The steps that make the table narrower. A column that it is sorted by stays, and so do metrics that were named.
+    fn cuts(&self) -> Vec<(Column, usize)> {
+        let place_of = |name: &str| self.report.metrics.iter().position(|it| it.name == name && is_of_work(it));
+        let by_default = ["gflops", "bandwidth", "intensity", "roof"].into_iter().all(|name| place_of(name).is_some());
+        let resolved = |cut: &Cut| match *cut {
+            Cut::To(column, width) => Some((column, width)),
+            Cut::Work(name) => Some((Column::Metric(place_of(name).filter(|_| by_default)?), 0)),
+        };
+        CUTS.iter().filter_map(resolved).filter(|&(column, _)| !self.is_sorted_by(column)).collect()
     }
 
     fn header(&self) -> Vec<String> {
         let title = |column: Column| match column {
             Column::Metric(metric) if self.report.metrics[metric].name == WALL_CLOCK => "Duration".into(),
             Column::Metric(metric) => printable(&self.report.metrics[metric].name),
+            Column::P99 => "p99".into(),
             fixed => format!("{fixed:?}"),
         };
         self.columns().into_iter().map(title).collect()
@@ -94,13 +127,11 @@ impl Lines<'_> {
     fn row(&self, row: &Row) -> Vec<String> {
         let metrics = &self.report.metrics;
         let figure = |metric: usize| row.values[metric].figure(&metrics[metric]);
-        let [mean, min, max] = self.lead.map_or_else(Default::default, |lead| {
+        let [mean, median, p99, min, max] = self.lead.map_or_else(Default::default, |lead| {
             let value = &row.values[lead];
-            single_calls(
-                value,
-                &metrics[lead],
-                [value.mean, value.min.map(Number::to_f64), value.max.map(Number::to_f64)],
-            )
+            let [median, p99, min, max] =
+                [value.median, value.p99, value.min, value.max].map(|it| it.map(Number::to_f64));
+            single_calls(value, &metrics[lead], [value.mean, median, p99, min, max])
         });
         let cell = |column: Column| match column {
             Column::Name => printable(&row.name),
@@ -110,6 +141,8 @@ impl Lines<'_> {
             Column::Device => printable(&row.device),
             Column::Count => count(row.calls as f64 / self.runs),
             Column::Mean => mean.clone(),
+            Column::Median => median.clone(),
+            Column::P99 => p99.clone(),
             Column::Min => min.clone(),
             Column::Max => max.clone(),
             Column::Shapes if row.shape_range.is_empty() => printable(&row.shapes),
@@ -117,7 +150,11 @@ impl Lines<'_> {
             Column::Outputs => printable(&tensors(row.outputs.as_ref())),
             Column::Weights => printable(&tensors(row.weights.as_ref())),
             Column::Metric(metric) => {
-                let mark = if Some(metric) == self.lead && is_too_short(&row.values[metric]) { "*" } else { "" };
+                let mark = match Some(metric) == self.lead {
+                    true if is_disturbed(row, &self.report.totals) => "!",
+                    true if is_too_short(&row.values[metric]) => "*",
+                    _ => "",
+                };
                 format!("{mark}{}", marked(figure(metric), row.values[metric].status, &metrics[metric]))
             }
         };

@@ -1,14 +1,13 @@
 //! How each operator scales over a sweep: one line for each name, and one column for each setting.
 
 use super::cells::{Body, marked};
+use crate::phases::is_sweep;
 use crate::text::{grid, primary, printable, shorten, wrap};
 use crate::view::View;
 use indexmap::IndexMap;
 use opmeter_core::report::{Metric, ModelPhase, Report, Status, WALL_CLOCK};
 use unicode_width::UnicodeWidthStr;
 
-/// The entry of a report's configuration that says that its phases are the settings of a sweep.
-pub const SWEEP: &str = "sweep";
 const MOST_ROWS: usize = 25;
 const NARROWEST_NAME: usize = 14;
 
@@ -65,10 +64,6 @@ struct Axis {
     values: Vec<String>,
     /// The last setting that differs from the first in this alone.
     end: Option<usize>,
-}
-
-pub fn is_sweep(report: &Report) -> bool {
-    report.configuration.contains_key(SWEEP) && report.phases.len() > 1
 }
 
 /// `None` unless the report is of a sweep, and has a metric that adds up.

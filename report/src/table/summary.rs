@@ -1,8 +1,7 @@
 //! One line for each model and phase: its runs, its latency and its share.
 
 use super::cells::{Body, marked};
-use super::scaling::is_sweep;
-use crate::phases::{model_name, phase_name};
+use crate::phases::{is_sweep, model_name, phase_name, weight};
 use crate::text::{count, grid, left_out, primary, printable, shorten, time};
 use crate::view::View;
 use opmeter_core::report::{Metric, ModelPhase, Number, Report, Total, WALL_CLOCK};
@@ -22,18 +21,6 @@ pub fn greatest_first(report: &Report) -> Vec<&ModelPhase> {
         phases.sort_by(|a, b| weight(b, lead).unwrap_or(0.0).total_cmp(&weight(a, lead).unwrap_or(0.0)));
     }
     phases
-}
-
-/// A metric over all of a phase's runs that were not warm-up. Passes and sampling leave runs unmeasured, and those
-/// are taken to be like the others. Where none was measured, their unprofiled time stands in.
-pub fn weight(phase: &ModelPhase, metric: usize) -> Option<f64> {
-    let total = &phase.totals[metric];
-    let runs = phase.runs.counted.saturating_add(phase.runs.unsampled).max(1);
-    let mean = match total.sum {
-        Some(sum) => sum as f64 / total.runs.max(1) as f64,
-        None => total.unprofiled?.mean(),
-    };
-    Some(mean * runs as f64)
 }
 
 /// A statistic of whole runs.

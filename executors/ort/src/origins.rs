@@ -1,0 +1,187 @@
+//! Which node of the model each of a session's nodes was made from. That gives its layer, its attributes and the flow.
+//!
+//! A provider sees the graph only from before the last fusions. Most fused nodes are named after a node or a value of
+//! that graph. The others, such as `BiasGelu_token_5`, are found by where they run.
+
+use crate::graph::Graph;
+use hashbrown::HashMap;
+use indexmap::IndexMap;
+use opmeter_core::Site;
+use opmeter_core::work::{Flow, Step};
+use opmeter_onnx::{Described, Structure, is_product};
+use opmeter_work::Attributes;
+use std::collections::VecDeque;
+use std::ops::Range;
+
+/// For fused operators, by a part of their name: the operators of which one is at the heart of what they replace.
+const HEARTS: [(&str, &[&str]); 4] = [
+    ("QuickGelu", &["Sigmoid"]),
+    ("Gelu", &["Gelu", "FastGelu", "Erf", "Tanh"]),
+    ("LayerNormalization", &["LayerNormalization", "SimplifiedLayerNormalization"]),
+    ("Attention", &["Softmax"]),
+];
+/// How many nodes after the one that ran last are searched for such a heart.
+const MOST_SEARCHED: usize = 64;
+
+/// What is known of one of the session's nodes.
+#[derive(Clone, Default)]
+pub struct Origin {
+    /// The place in the structure of the node that it was made from.
+    node: Option<usize>,
+    /// Whether its name did not lead there.
+    is_guessed: bool,
+    pub layer: Vec<String>,
+    pub attributes: Attributes,
+}
+
+#[derive(Default)]
+pub struct Origins {
+    /// That of the model's file, which alone has the layers of a model from PyTorch's dynamo exporter.
+    pub of_file: Option<Structure>,
+    structure: Structure,
+    /// For each node of the structure.
+    attributes: Vec<Attributes>,
+    is_result: Vec<bool>,
+    is_claimed: Vec<bool>,
+    /// The nodes of the graph that was added last, which is the main one.
+    main_graph: Range<usize>,
+    /// By the name of their rows.
+    known: HashMap<String, Origin>,
+    latest: Origin,
+    /// The nodes of the main graph in the order of their first calls, by the name of their rows.
+    order: IndexMap<String, Site>,
+    is_flow_described: bool,
+}
+
+impl Origins {
+    pub fn add(&mut self, graph: &Graph) {
+        // The dynamo exporter names every node `node_` and something.
+        if self.of_file.is_none() && graph.nodes.iter().any(|node| node.name.starts_with("node_")) {
+            self.of_file = Structure::of_file(&graph.path);
+        }
+        let mut described = Vec::new();
+        for node in &graph.nodes {
+            let in_file = |file: &Structure| {
+                let place = file.origin_of(&node.name).or_else(|| file.making(node.outputs.first()?))?;
+                file.layer(place).map(Vec::from)
+            };
+            let (name, op, layer) = (node.name.clone(), node.op.clone(), self.of_file.as_ref().and_then(in_file));
+            described.push(Described {
+                name,
+                op,
+                inputs: node.input_names.clone(),
+                outputs: node.outputs.clone(),
+                layer,
+            });
+            // Nodes of two graphs can have one name, and their events cannot be told apart.
+            let namesake = self.structure.named(&node.name).map(|place| &self.attributes[place]);
+            let is_clear = namesake.is_none_or(|other| *other == node.attributes);
+            self.attributes.push(if is_clear { node.attributes.clone() } else { Attributes::default() });
+            self.is_result.push(node.is_result);
+        }
+        let first = self.structure.nodes.len();
+        self.structure.add_graph(described);
+        self.main_graph = first..self.structure.nodes.len();
+        self.is_claimed.resize(self.structure.nodes.len(), false);
+    }
+
+    /// `row` is the name of its row, which tells it from its namesakes in other graphs.
+    pub fn of(&mut self, row: &str, name: &str, op: &str) -> Origin {
+        if !self.known.contains_key(row) {
+            self.latest = self.find(name, op);
+            self.known.insert(row.into(), self.latest.clone());
+        }
+        self.known[row].clone()
+    }
+
+    fn find(&mut self, name: &str, op: &str) -> Origin {
+        // An optimiser that has no name for a node calls it after its operator, as an earlier one may have done.
+        let fits = |&place: &usize| name != op || self.structure.nodes[place].op == op;
+        let by_name = self.structure.origin_of(name).filter(fits);
+        let Some(mut node) = by_name.or_else(|| self.heart_of(op)) else {
+            // A helper, such as a change of layout, is in the layer of the node before it.
+            return Origin { layer: self.latest.layer.clone(), is_guessed: true, ..Origin::default() };
+        };
+        if is_product(op) {
+            node = Some(self.structure.product_before(node)).filter(|&it| !self.is_claimed[it]).unwrap_or(node);
+        }
+        self.is_claimed[node] = true;
+        let is_same_operator = op.ends_with(&self.structure.nodes[node].op);
+        Origin {
+            node: Some(node),
+            is_guessed: by_name.is_none(),
+            layer: self.structure.layer(node).unwrap_or_default().into(),
+            attributes: if is_same_operator { self.attributes[node].clone() } else { Attributes::default() },
+        }
+    }
+
+    /// The nearest node after the one that ran last which this operator can have replaced, or else the first.
+    fn heart_of(&self, op: &str) -> Option<usize> {
+        let (_, hearts) = HEARTS.iter().find(|(fused, _)| op.contains(fused))?;
+        let is_heart = |&place: &usize| !self.is_claimed[place] && hearts.contains(&&*self.structure.nodes[place].op);
+        let mut waiting = VecDeque::from_iter(self.latest.node);
+        for _ in 0..MOST_SEARCHED {
+            let Some(place) = waiting.pop_front() else { break };
+            if is_heart(&place) {
+                return Some(place);
+            }
+            waiting.extend(&self.structure.nodes[place].consumers);
+        }
+        self.main_graph.clone().find(is_heart)
+    }
+
+    /// Notes a call of a node of the main graph, with a site that the present profiler has interned.
+    pub fn saw_call(&mut self, row: &str, site: &Site, is_current: impl Fn(&Site) -> bool) {
+        if !self.order.get(row).is_some_and(is_current) {
+            self.order.insert(row.into(), site.clone());
+            self.is_flow_described = false;
+        }
+    }
+
+    /// The flow of the main graph, if it has changed since it was last asked for.
+    pub fn new_flow(&mut self, is_parallel: bool) -> Option<Flow> {
+        if std::mem::replace(&mut self.is_flow_described, true) || self.order.is_empty() {
+            return None;
+        }
+        let origins = Vec::from_iter(self.order.keys().map(|row| &self.known[row]));
+        let own_node = |origin: &Origin| origin.node.filter(|node| self.main_graph.contains(node));
+        let mut owners = vec![None; self.structure.nodes.len()];
+        for (step, origin) in origins.iter().enumerate() {
+            if let Some(node) = own_node(origin) {
+                owners[node].get_or_insert(step);
+            }
+        }
+        let is_unfused =
+            owners[self.main_graph.clone()].iter().flatten().count() == self.main_graph.len().max(origins.len());
+        self.give_fused_nodes_to_steps(&mut owners, &origins);
+
+        let blank = |site: &Site| Step { site: site.clone(), inputs: Vec::new(), is_result: false };
+        let mut steps = Vec::from_iter(self.order.values().map(blank));
+        // A helper takes the output of the step before it, and later steps take the helper's in place of that.
+        let mut stand_ins = Vec::from_iter(0..steps.len());
+        for step in (1..steps.len()).rev().filter(|&step| own_node(origins[step]).is_none()) {
+            steps[step].inputs.push(step - 1);
+            stand_ins[step - 1] = stand_ins[step];
+        }
+        for node in self.main_graph.clone() {
+            let Some(step) = owners[node] else { continue };
+            let producers = self.structure.nodes[node].producers.iter().filter_map(|&producer| owners[producer]);
+            steps[step].inputs.extend(producers.map(|input| stand_ins[input]).filter(|&input| input < step));
+            steps[stand_ins[step]].is_result |= self.is_result[node];
+        }
+        Some(Flow { steps, is_estimate: is_parallel || !is_unfused })
+    }
+
+    /// A node that had no call is part of a fused one: of the one that it leads to, if that had to be guessed, and
+    /// otherwise of the last that it follows.
+    fn give_fused_nodes_to_steps(&self, owners: &mut [Option<usize>], origins: &[&Origin]) {
+        for node in self.main_graph.clone().rev() {
+            let next = self.structure.nodes[node].consumers.iter().filter_map(|&consumer| owners[consumer]).min();
+            owners[node] = owners[node].or(next.filter(|&step| origins[step].is_guessed));
+        }
+        for node in self.main_graph.clone() {
+            let last = self.structure.nodes[node].producers.iter().filter_map(|&producer| owners[producer]).max();
+            owners[node] = owners[node].or(last);
+        }
+    }
+}

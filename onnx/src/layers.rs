@@ -1,0 +1,40 @@
+//! The path of a node in its model's structure, from what exporters leave in a file.
+
+/// The key in a node's metadata under which PyTorch's dynamo exporter lists the modules around it.
+pub(crate) const SCOPES: &str = "pkg.torch.onnx.name_scopes";
+
+/// From a name that is a path, as PyTorch's TorchScript exporter writes `/encoder/layer.0/MatMul`. Its last part is the
+/// operator, and ONNX Runtime may have added parts such as `/MatMulScaleFusion/` after that.
+pub fn layer_in_path(name: &str) -> Option<Vec<String>> {
+    let name = name.strip_prefix("fused ").unwrap_or(name);
+    let mut parts = Vec::from_iter(name.split('/'));
+    while parts.pop_if(|last| last.is_empty() || last.ends_with("Fusion")).is_some() {}
+    let (_operator, modules) = parts.split_last().filter(|(_, modules)| !modules.is_empty())?;
+    Some(modules.iter().filter(|module| !module.is_empty()).map(|&module| module.into()).collect())
+}
+
+/// From a name such as `encoder.layer.0.weight`, whose last part is no module.
+pub(crate) fn layer_in_dotted(name: &str) -> Option<Vec<String>> {
+    let (modules, last) = name.rsplit_once('.')?;
+    let is_word = |text: &str| text.starts_with(char::is_alphabetic);
+    (is_word(modules) && is_word(last) && !name.contains('/')).then(|| split_modules(modules))
+}
+
+/// From the dynamo exporter's list, such as `['', 'encoder', 'encoder.layer.0', 'linear']`. It starts with the whole
+/// model, and ends with the operator.
+pub(crate) fn layer_in_scopes(list: &str) -> Vec<String> {
+    let scopes = Vec::from_iter(list.split('\'').skip(1).step_by(2));
+    scopes.iter().nth_back(1).map_or(Vec::new(), |innermost| split_modules(innermost))
+}
+
+/// A number stays with the list that it indexes, as in the TorchScript exporter's `layer.0`.
+fn split_modules(dotted: &str) -> Vec<String> {
+    let mut modules = Vec::<String>::new();
+    for part in dotted.split('.').filter(|part| !part.is_empty()) {
+        match modules.last_mut() {
+            Some(list) if part.bytes().all(|byte| byte.is_ascii_digit()) => *list = format!("{list}.{part}"),
+            _ => modules.push(part.into()),
+        }
+    }
+    modules
+}

@@ -1,0 +1,121 @@
+//! The one cause that a row's time is given to, and the most that removing it could win.
+
+use super::figures::{PhaseFigures, RowFigures};
+use opmeter_core::report::{FindingKind, WorkKind};
+use opmeter_work::MOST_OF_ROOF;
+
+/// A call that takes fewer nanoseconds than this spends much of them on being started.
+const SMALL_CALL: f64 = 5000.0;
+/// The share of a row's time from which its page faults are the cause.
+const FAULTING: f64 = 0.25;
+/// CPU time over wall time, below which a row is taken to run on one thread.
+const ONE_THREAD: f64 = 1.3;
+/// The share of its roof from which a row is at that roof. A real kernel also packs, loads and stores.
+const AT_ROOF: f64 = 0.4;
+/// A product below this share of one thread's roof has a poor kernel, however many threads it uses.
+const POOR_PRODUCT: f64 = 0.1;
+
+/// Rows with one cause make one finding, and get one piece of advice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cause {
+    SmallCalls,
+    Allocation,
+    DataMovement,
+    IdleThreads,
+    Arithmetic,
+    /// Of a product that has no roof, and moves too few bytes for those to be the cause.
+    OtherArithmetic,
+    Bandwidth,
+    PoorProduct,
+    /// Functions such as `exp`.
+    DearFunction,
+    PoorLoop,
+}
+
+impl Cause {
+    pub fn kind(self) -> FindingKind {
+        match self {
+            Self::SmallCalls => FindingKind::SmallCalls,
+            Self::Allocation => FindingKind::Allocation,
+            Self::DataMovement => FindingKind::DataMovement,
+            Self::IdleThreads => FindingKind::IdleThreads,
+            Self::Arithmetic | Self::OtherArithmetic => FindingKind::ComputeBound,
+            Self::Bandwidth => FindingKind::MemoryBound,
+            Self::PoorProduct | Self::DearFunction | Self::PoorLoop => FindingKind::BelowRoof,
+        }
+    }
+
+    /// Whether it says how good a kernel is, which takes times that can be trusted.
+    pub fn is_verdict_on_kernel(self) -> bool {
+        !matches!(self, Self::SmallCalls | Self::Allocation | Self::DataMovement)
+    }
+
+    /// What would be left of a row's time, at the least, if this cause were gone.
+    pub fn time_left(self, row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> f64 {
+        let least = match self {
+            Self::SmallCalls | Self::DataMovement => None,
+            Self::IdleThreads => row.threads_used.map(|used| row.time * used.min(1.0) / f64::from(phase.threads)),
+            Self::Arithmetic | Self::OtherArithmetic => row.memory_floor,
+            Self::Bandwidth => row.compute_floor,
+            Self::Allocation | Self::PoorProduct | Self::DearFunction | Self::PoorLoop => floor(row),
+        };
+        least.unwrap_or(0.0).min(row.time)
+    }
+}
+
+/// The longer of its floors.
+pub fn floor(row: &RowFigures<'_>) -> Option<f64> {
+    [row.compute_floor, row.memory_floor].into_iter().flatten().reduce(f64::max)
+}
+
+/// `None` where the figures do not say.
+pub fn cause_of(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<Cause> {
+    let is_small = row.calls > 0.0 && (row.is_too_short || row.time < SMALL_CALL * row.calls);
+    if is_small {
+        // Whoever measures one short function knows that it is short.
+        return (!phase.is_function() || row.kind == WorkKind::Given).then_some(Cause::SmallCalls);
+    }
+    if !row.is_on_host {
+        return (row.kind == WorkKind::Movement).then_some(Cause::DataMovement);
+    }
+    if row.page_faults * phase.page_fault_time >= FAULTING * row.time {
+        return Some(Cause::Allocation);
+    }
+    // A view that takes time is making a copy.
+    if matches!(row.kind, WorkKind::Movement | WorkKind::View) {
+        return Some(Cause::DataMovement);
+    }
+    let verdict = verdict(row, phase);
+    let has_idle_threads = phase.threads > 1
+        && phase.sees_all_threads
+        && !phase.is_function()
+        && row.threads_used.is_some_and(|used| used < ONE_THREAD);
+    let is_poor_on_one_thread = verdict == Some(Cause::PoorProduct)
+        && floor(row).is_some_and(|floor| floor * f64::from(phase.threads) < POOR_PRODUCT * row.time);
+    if has_idle_threads && !is_poor_on_one_thread { Some(Cause::IdleThreads) } else { verdict }
+}
+
+/// How a row stands to its roof.
+fn verdict(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<Cause> {
+    let share_of_roof = floor(row)? / row.time;
+    let is_product = matches!(row.kind, WorkKind::Product | WorkKind::OtherProduct | WorkKind::Given);
+    // A roof takes the data to be in the nearest cache that could hold it. That is too kind to weights when the last
+    // cache is shared with other programs, or when the executor does not say which tensors are weights.
+    let from_memory =
+        row.bytes.zip(phase.peaks.and_then(|peaks| peaks.levels.last())).map(|(it, level)| it / level.read);
+    let may_stream_weights = is_product
+        && from_memory.is_some_and(|time| time >= AT_ROOF * row.time && time > row.compute_floor.unwrap_or(0.0));
+
+    match row.kind {
+        _ if share_of_roof > MOST_OF_ROOF => None,
+        _ if share_of_roof >= AT_ROOF && row.compute_floor > row.memory_floor => Some(Cause::Arithmetic),
+        _ if share_of_roof >= AT_ROOF || may_stream_weights => Some(Cause::Bandwidth),
+        // Nothing says what such a kernel could reach, so a slow one gets no verdict.
+        WorkKind::OtherProduct => {
+            (row.flops? / row.time >= AT_ROOF * phase.peaks?.gflops).then_some(Cause::OtherArithmetic)
+        }
+        WorkKind::Product => Some(Cause::PoorProduct),
+        WorkKind::Function => Some(Cause::DearFunction),
+        _ => Some(Cause::PoorLoop),
+    }
+}

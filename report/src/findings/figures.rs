@@ -1,0 +1,177 @@
+//! The figures of one run that the rules look at. Times are nanoseconds, without the profiler's own cost.
+
+use crate::disturbed::lost_time;
+use crate::overhead::is_too_short;
+use opmeter_core::executor::HOST_DEVICE;
+use opmeter_core::report::{Metric, ModelPhase, Number, Peaks, Report, Row, Total, WALL_CLOCK, WorkKind};
+use opmeter_core::work::{BYTES, FLOPS};
+
+/// The names under which the bundled collectors count each thing.
+const CPU_TIME: [&str; 2] = ["task-clock", "os.cpu-time"];
+const PAGE_FAULTS: [&str; 3] = ["page-faults", "minor-faults", "os.page-faults"];
+const CYCLES: [&str; 2] = ["cycles", "PAPI_TOT_CYC"];
+const INSTRUCTIONS: [&str; 2] = ["instructions", "PAPI_TOT_INS"];
+const CACHE_MISSES: [&str; 2] = ["cache-misses", "PAPI_L3_TCM"];
+/// What a page fault takes on a fast machine, for a report with no peaks.
+const QUICK_PAGE_FAULT: f64 = 250.0;
+
+/// One row, in one run.
+#[derive(Default)]
+pub struct RowFigures<'a> {
+    pub name: &'a str,
+    pub op: &'a str,
+    pub kind: WorkKind,
+    pub is_on_host: bool,
+    pub calls: f64,
+    /// That of a disturbed row is taken from its median call.
+    pub time: f64,
+    pub is_too_short: bool,
+    /// What a few disturbed calls added to it.
+    pub lost_time: f64,
+    /// CPU time over wall time.
+    pub threads_used: Option<f64>,
+    /// Those that come back in every run, and not only in the first.
+    pub page_faults: f64,
+    pub flops: Option<f64>,
+    pub bytes: Option<f64>,
+    pub weight_bytes: f64,
+    pub compute_floor: Option<f64>,
+    pub memory_floor: Option<f64>,
+    pub level: &'a str,
+    pub cycles: Option<f64>,
+    pub instructions: Option<f64>,
+    pub cache_misses: Option<f64>,
+}
+
+/// One model in one phase.
+pub struct PhaseFigures<'a> {
+    pub executor: &'a str,
+    /// Slowest first.
+    pub rows: Vec<RowFigures<'a>>,
+    /// What is in no call, as if it were a row with no calls.
+    pub unattributed: Option<RowFigures<'a>>,
+    /// That of the rows and of what is in no call.
+    pub time: f64,
+    /// The wall clock of whole runs, as it was measured.
+    pub clock: &'a Total,
+    /// The mean run, as it was measured.
+    pub measured_time: f64,
+    /// What calibration says that the hooks added to a run.
+    pub overhead: f64,
+    /// CPU time over wall time.
+    pub threads_used: Option<f64>,
+    /// Whether CPU time was counted on all threads, and not only on the caller.
+    pub sees_all_threads: bool,
+    pub threads: u32,
+    pub cpu_wait: Option<f64>,
+    pub peaks: Option<&'a Peaks>,
+    pub page_fault_time: f64,
+}
+
+impl<'a> PhaseFigures<'a> {
+    /// `None` if it has no time.
+    pub fn of(report: &'a Report, phase: &'a ModelPhase) -> Option<Self> {
+        let counted =
+            |names: &[&str]| names.iter().filter_map(|name| report.metric(name)).find(|it| it.reason.is_none());
+        let reader = Reader {
+            phase,
+            clock: counted(&[WALL_CLOCK])?,
+            cpu_time: counted(&CPU_TIME),
+            page_faults: counted(&PAGE_FAULTS),
+            others: [&[FLOPS][..], &[BYTES], &CYCLES, &INSTRUCTIONS, &CACHE_MISSES].map(counted),
+        };
+        let clock = phase.totals.get(&reader.clock.name)?;
+        let measured_time = clock.figure(reader.clock).filter(|&time| time > 0.0)?;
+        let mut rows = Vec::from_iter(phase.rows.iter().filter_map(|row| reader.row(row)));
+        rows.sort_by(|a, b| b.time.total_cmp(&a.time));
+        let in_rows: f64 = rows.iter().map(|row| row.time).sum();
+        let unattributed = reader.unattributed(clock, in_rows);
+
+        let overheads = phase.rows.iter().filter_map(|row| row.values.get(&reader.clock.name)?.overhead);
+        let overhead = overheads.chain(clock.overhead).map(|time| time as f64).sum::<f64>() / clock.runs.max(1) as f64;
+        let peaks = report.peaks.iter().find(|peaks| phase.threads.is_none_or(|threads| threads == peaks.threads));
+        let cpu_time = reader.cpu_time.and_then(|metric| phase.totals.get(&metric.name)?.figure(metric));
+        Some(Self {
+            executor: report.configuration.get("executor").and_then(|name| name.as_str()).unwrap_or(""),
+            time: (in_rows + unattributed.as_ref().map_or(0.0, |rest| rest.time)).max(1.0),
+            rows,
+            unattributed,
+            clock,
+            measured_time,
+            overhead,
+            threads_used: cpu_time.map(|cpu_time| cpu_time / measured_time),
+            sees_all_threads: reader.cpu_time.is_some_and(|metric| metric.scope.as_deref() != Some("thread")),
+            threads: phase.threads.or(peaks.map(|peaks| peaks.threads)).unwrap_or(1),
+            cpu_wait: phase.cpu_wait,
+            peaks,
+            page_fault_time: peaks.map_or(QUICK_PAGE_FAULT, |peaks| peaks.page_fault),
+        })
+    }
+
+    pub fn is_function(&self) -> bool {
+        self.executor == "function"
+    }
+}
+
+/// The metrics of a report that the rules use.
+struct Reader<'a> {
+    phase: &'a ModelPhase,
+    clock: &'a Metric,
+    cpu_time: Option<&'a Metric>,
+    page_faults: Option<&'a Metric>,
+    /// Operations, bytes, cycles, instructions and cache misses.
+    others: [Option<&'a Metric>; 5],
+}
+
+impl<'a> Reader<'a> {
+    fn row(&self, row: &'a Row) -> Option<RowFigures<'a>> {
+        let figure = |metric: Option<&Metric>| row.values.get(&metric?.name)?.figure(metric?);
+        let (clock, measured_time) = (row.values.get(&self.clock.name)?, figure(Some(self.clock))?);
+        let calls = clock.calls as f64 / clock.runs.max(1) as f64;
+        let overhead = clock.overhead.unwrap_or(0) as f64 / clock.runs.max(1) as f64;
+        let lost_time = lost_time(row, &self.phase.totals).unwrap_or(0.0);
+        let usual_faults = self.page_faults.and_then(|metric| row.values.get(&metric.name)?.median);
+        let page_faults = figure(self.page_faults).unwrap_or(0.0);
+        let floor = row.work.as_ref().and_then(|work| work.floor.as_ref());
+        let [flops, bytes, cycles, instructions, cache_misses] = self.others.map(figure);
+        Some(RowFigures {
+            name: &row.name,
+            op: if row.op.is_empty() { &row.name } else { &row.op },
+            kind: row.work.as_ref().map_or(WorkKind::Unknown, |work| work.kind),
+            is_on_host: row.device == HOST_DEVICE,
+            calls,
+            time: (measured_time - overhead - lost_time).max(0.0),
+            is_too_short: is_too_short(clock),
+            lost_time,
+            threads_used: figure(self.cpu_time).map(|cpu_time| cpu_time / measured_time).filter(|it| it.is_finite()),
+            page_faults: usual_faults.map_or(page_faults, |median| page_faults.min(median.to_f64() * calls)),
+            flops,
+            bytes,
+            weight_bytes: row.work.as_ref().map_or(0.0, |work| work.weight_bytes * calls),
+            compute_floor: floor.and_then(|floor| floor.compute).map(|time| time * calls),
+            memory_floor: floor.and_then(|floor| floor.memory).map(|time| time * calls),
+            level: floor.map_or("", |floor| &floor.level),
+            cycles,
+            instructions,
+            cache_misses,
+        })
+    }
+
+    fn unattributed(&self, clock: &Total, in_rows: f64) -> Option<RowFigures<'a>> {
+        let in_one_run = |total: &Total, steps: i64| steps as f64 / total.runs.max(1) as f64;
+        let mut time = in_one_run(clock, clock.unattributed?.saturating_sub(clock.overhead.unwrap_or(0)));
+        // Calibration misses what the profiler costs once in each run.
+        if let Some(unprofiled) = clock.unprofiled {
+            time = time.min(unprofiled.median.map_or(unprofiled.mean(), Number::to_f64) - in_rows);
+        }
+        let usual_faults = |total: &Total| {
+            let mean = in_one_run(total, total.unattributed?);
+            Some(total.median.map_or(mean, |of_whole_run| mean.min(of_whole_run.to_f64())))
+        };
+        let page_faults = self.page_faults.and_then(|metric| usual_faults(self.phase.totals.get(&metric.name)?));
+        let name = "(unattributed)";
+        let rest =
+            RowFigures { name, op: name, time, page_faults: page_faults.unwrap_or(0.0), ..RowFigures::default() };
+        (time > 0.0).then_some(RowFigures { is_on_host: true, ..rest })
+    }
+}

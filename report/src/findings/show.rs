@@ -1,0 +1,99 @@
+//! Printing findings.
+
+use super::words::percent;
+use crate::text::{count, printable, wrap};
+use opmeter_core::report::{Finding, Report};
+use opmeter_core::work::FLOOR;
+use opmeter_core::{Error, Result, fail};
+
+/// How many stand under a table.
+const TOP: usize = 3;
+/// How many of a finding's rows are listed. The JSON has them all.
+const MOST_ROWS: usize = 5;
+
+/// A way to write findings.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FindingsFormat {
+    /// For a terminal.
+    Table,
+    /// As `{"findings": [...]}`.
+    Json,
+    /// For a pull request or a wiki.
+    Markdown,
+}
+
+impl std::str::FromStr for FindingsFormat {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.trim().to_ascii_lowercase().as_str() {
+            "table" => Ok(Self::Table),
+            "json" => Ok(Self::Json),
+            "markdown" => Ok(Self::Markdown),
+            _ => fail!(Config, "findings can be written as `table`, `json` or `markdown`, not as `{name}`"),
+        }
+    }
+}
+
+fn title(finding: &Finding) -> String {
+    let phase = finding.phase.as_ref().map(|phase| format!(" in {phase}")).unwrap_or_default();
+    format!("{}{phase}, up to {} to win", finding.kind, percent(finding.share))
+}
+
+/// The first few, to stand under a table. Empty if there are none.
+pub fn top(findings: &[Finding], width: Option<usize>) -> String {
+    let mut text = String::new();
+    for (rank, finding) in (1..=TOP).zip(findings) {
+        text += &wrap(&format!("{rank}. {}: {}", title(finding), finding.text), width);
+    }
+    if findings.len() > TOP {
+        text += &wrap(
+            &format!("`opmeter explain` (findings in Python and Rust) has {} more.", findings.len() - TOP),
+            width,
+        );
+    }
+    text
+}
+
+/// All the findings of a report, with their rows.
+pub fn render(report: &Report, findings: &[Finding], format: FindingsFormat, width: Option<usize>) -> String {
+    if format == FindingsFormat::Json {
+        return format!("{:#}\n", serde_json::json!({"findings": findings}));
+    }
+    let mut paragraphs = Vec::new();
+    for (rank, finding) in (1..).zip(findings) {
+        let mut rows = Vec::from_iter(finding.rows.iter().take(MOST_ROWS).cloned());
+        if finding.rows.len() > MOST_ROWS {
+            rows.push(format!("and {} more", count((finding.rows.len() - MOST_ROWS) as f64)));
+        }
+        paragraphs.push(if format == FindingsFormat::Markdown {
+            let listed: String = rows.iter().map(|row| format!("   - {}\n", escaped(row))).collect();
+            format!("{rank}. **{}.** {}\n{listed}", escaped(&title(finding)), escaped(&finding.text.replace('`', "")))
+        } else {
+            let listed: String = rows.iter().map(|row| format!("  - {}\n", printable(row))).collect();
+            let text = wrap(&format!("  {}", finding.text), width);
+            format!("{}{text}{listed}", wrap(&format!("{rank}. {}", title(finding)), width))
+        });
+    }
+    if findings.is_empty() {
+        paragraphs.push("No finding.\n".into());
+    }
+    if report.peaks.is_empty() || report.metric(FLOOR).is_none() {
+        let cause = "This report has no roofs, so no kernel gets a verdict. Profile with the default metrics or with \
+                     `roof`, under ONNX Runtime, tract or TVM; or give a function's `flops` and `bytes`.";
+        paragraphs.push(wrap(cause, width));
+    }
+    paragraphs.join("\n")
+}
+
+/// Text that Markdown shows as it is.
+fn escaped(text: &str) -> String {
+    let mut shown = String::new();
+    for letter in printable(text).chars() {
+        if "\\`*_[]<>&|~#$!@".contains(letter) {
+            shown.push('\\');
+        }
+        shown.push(letter);
+    }
+    shown
+}

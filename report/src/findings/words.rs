@@ -1,0 +1,260 @@
+//! The text of a finding: its rows, the evidence, the bound, and what to try.
+
+use super::causes::{Cause, floor};
+use super::figures::{PhaseFigures, RowFigures};
+use crate::text::{count, size, time};
+use indexmap::{IndexMap, IndexSet};
+use opmeter_core::report::Finding;
+
+/// How many operators a text names.
+const MOST_NAMED: usize = 3;
+const CACHE_LINE: f64 = 64.0;
+
+type Rows<'a> = [&'a RowFigures<'a>];
+
+pub fn percent(share: f64) -> String {
+    if share < 0.095 { format!("{:.1}%", 100.0 * share) } else { format!("{:.0}%", 100.0 * share) }
+}
+
+/// Each name once, in the order of the rows.
+pub fn names(rows: &Rows<'_>) -> Vec<String> {
+    IndexSet::<&str>::from_iter(rows.iter().map(|row| row.name)).into_iter().map(String::from).collect()
+}
+
+/// One row by its name, and several by their operators, slowest first.
+pub fn subject(rows: &Rows<'_>) -> String {
+    let names = names(rows);
+    if let [only] = &names[..] {
+        return format!("`{only}`");
+    }
+    let mut by_operator = IndexMap::<&str, f64>::new();
+    for row in rows {
+        *by_operator.entry(row.op).or_default() += row.time;
+    }
+    by_operator.sort_by(|_, a, _, b| b.total_cmp(a));
+    let mut operators = Vec::from_iter(by_operator.keys().take(MOST_NAMED).map(|operator| format!("`{operator}`")));
+    if by_operator.len() > MOST_NAMED {
+        operators.push("others".into());
+    }
+    let last = operators.pop().unwrap_or_default();
+    let listed = if operators.is_empty() { last } else { format!("{} and {last}", operators.join(", ")) };
+    format!("{} rows of {listed}", count(names.len() as f64))
+}
+
+/// The sums of some rows that share a cause.
+struct Group<'a> {
+    rows: &'a Rows<'a>,
+    phase: &'a PhaseFigures<'a>,
+    time: f64,
+}
+
+pub fn finding(cause: Cause, rows: &Rows<'_>, phase: &PhaseFigures<'_>) -> Finding {
+    let mut group = Group { rows, phase, time: rows.iter().map(|row| row.time).sum() };
+    if cause == Cause::SmallCalls {
+        group.time += group.time_between_calls();
+    }
+    let mut bound = group.time - rows.iter().map(|row| cause.time_left(row, phase)).sum::<f64>();
+    if cause == Cause::SmallCalls && rows.len() == phase.rows.len() {
+        // Also where the hooks' cost leaves nothing of the rows' times.
+        (group.time, bound) = (phase.time, phase.time);
+    }
+    let verb = if names(rows).len() == 1 { "takes" } else { "take" };
+    let part =
+        if phase.is_function() { String::new() } else { format!(", {} of a run", percent(group.time / phase.time)) };
+    let text = format!(
+        "{} {verb} {}{part}. {}{} {} could win up to {}. {}",
+        subject(rows),
+        time(group.time),
+        group.evidence(cause),
+        group.counters(cause).unwrap_or_default(),
+        removal(cause),
+        time(bound),
+        advice(cause, phase, &group),
+    );
+    Finding::new(cause.kind(), names(rows), bound / phase.time, text)
+}
+
+impl Group<'_> {
+    /// `None` unless every row has the figure.
+    fn sum(&self, of: impl Fn(&RowFigures<'_>) -> Option<f64>) -> Option<f64> {
+        self.rows.iter().map(|row| of(row)).sum()
+    }
+
+    fn calls(&self) -> f64 {
+        self.rows.iter().map(|row| row.calls).sum()
+    }
+
+    /// These rows' part of what the executor spends between calls, which is no more for a call than a small one takes.
+    fn time_between_calls(&self) -> f64 {
+        const MOST_FOR_A_CALL: f64 = 2000.0;
+        let all_calls: f64 = self.phase.rows.iter().map(|row| row.calls).sum();
+        let for_a_call = self.phase.unattributed.as_ref().map_or(0.0, |rest| rest.time / all_calls);
+        self.calls() * for_a_call.min(MOST_FOR_A_CALL)
+    }
+
+    fn gflops(&self) -> Option<f64> {
+        Some(self.sum(|row| row.flops)? / self.time)
+    }
+
+    fn bandwidth(&self) -> Option<f64> {
+        Some(self.sum(|row| row.bytes)? / self.time)
+    }
+
+    fn threads(&self) -> String {
+        if self.phase.threads == 1 { "1 thread".into() } else { format!("{} threads", self.phase.threads) }
+    }
+
+    /// As in "62 GFLOP/s, 63% of the 98 GFLOP/s that ...".
+    fn against_float_peak(&self) -> Option<String> {
+        let (rate, share) = (self.gflops()?, self.sum(|row| row.compute_floor)? / self.time);
+        let (peak, threads) = (count(rate / share), self.threads());
+        Some(format!("{} GFLOP/s, {} of the float32 peak of {peak} on {threads}", count(rate), percent(share)))
+    }
+
+    fn against_bandwidth(&self) -> Option<String> {
+        let (rate, share) = (self.bandwidth()?, self.sum(|row| row.memory_floor)? / self.time);
+        let (limit, level) = (count(rate / share), self.rows.first()?.level);
+        Some(format!(
+            "{} GB/s, {} of the {limit} GB/s that {level} allows on {}",
+            count(rate),
+            percent(share),
+            self.threads()
+        ))
+    }
+
+    fn evidence(&self, cause: Cause) -> String {
+        self.evidence_if_known(cause).unwrap_or_else(|| "They do no arithmetic to speak of.".into())
+    }
+
+    fn evidence_if_known(&self, cause: Cause) -> Option<String> {
+        Some(match cause {
+            Cause::SmallCalls => {
+                let (calls, each) = (count(self.calls()), time(self.time / self.calls()));
+                format!("That is {calls} calls of {each} each, too short to do more than get started.")
+            }
+            Cause::Allocation => {
+                let faults = self.sum(|row| Some(row.page_faults))?;
+                let (faults, cost) =
+                    (count(faults.round()), time((faults * self.phase.page_fault_time).min(self.time)));
+                format!(
+                    "Every run has {faults} page faults there, which take about {cost}: the memory is fresh each time."
+                )
+            }
+            Cause::DataMovement => {
+                let bytes = self.sum(|row| row.bytes).filter(|&bytes| bytes > 0.0)?;
+                format!(
+                    "All of it goes into copying or converting {}, at {} GB/s.",
+                    size(bytes),
+                    count(self.bandwidth()?)
+                )
+            }
+            Cause::IdleThreads => {
+                let used = self.sum(|row| Some(row.threads_used? * row.time))? / self.time;
+                format!("CPU time is {used:.1} times wall time there, with {} to use.", self.threads())
+            }
+            Cause::Arithmetic => format!("That is {}.", self.against_float_peak()?),
+            Cause::OtherArithmetic => format!(
+                "That is {} billion operations a second, and only {} GB/s. It is not float32, so no peak was measured for it.",
+                count(self.gflops()?),
+                count(self.bandwidth()?),
+            ),
+            Cause::Bandwidth => {
+                format!("That is {}{}.", self.against_bandwidth()?, self.against_memory().unwrap_or_default())
+            }
+            Cause::PoorProduct | Cause::DearFunction | Cause::PoorLoop => {
+                let is_by_bytes = self.sum(floor) > self.sum(|row| row.compute_floor.map(|time| 1.5 * time));
+                format!(
+                    "That is only {}.",
+                    if is_by_bytes { self.against_bandwidth() } else { self.against_float_peak() }?
+                )
+            }
+        })
+    }
+
+    /// For rows that are far from the limit of the cache in which their data could be.
+    fn against_memory(&self) -> Option<String> {
+        let memory = self.phase.peaks?.levels.last()?;
+        let is_nearer = self.rows.first()?.level != memory.name && self.bandwidth()? < 1.5 * memory.read;
+        is_nearer.then(|| format!(", and about what the memory gives ({} GB/s)", count(memory.read)))
+    }
+
+    /// What the PMU adds to a verdict, after a space.
+    fn counters(&self, cause: Cause) -> Option<String> {
+        let mut parts = Vec::new();
+        if let Some(instructions) = self.sum(|row| row.instructions) {
+            let ipc = self.sum(|row| row.cycles).filter(|&cycles| cycles > 0.0).map(|cycles| instructions / cycles);
+            parts.extend(ipc.map(|ipc| format!("{ipc:.2} instructions a cycle")));
+            let flops = self.sum(|row| row.flops).filter(|&flops| flops > 0.0 && instructions >= flops / 2.0);
+            if let Some(flops) = flops.filter(|_| cause == Cause::PoorProduct) {
+                parts.push(format!(
+                    "{} instructions for each operation, so the code is scalar",
+                    count(instructions / flops)
+                ));
+            }
+        }
+        if let Some(misses) = self.sum(|row| row.cache_misses) {
+            let times = self.sum(|row| row.bytes).filter(|&bytes| bytes > 0.0).map(|bytes| CACHE_LINE * misses / bytes);
+            let refetched = times
+                .filter(|&times| times >= 2.0)
+                .map(|times| format!(", which fetch the data {times:.0} times over"));
+            parts.push(format!("{} cache misses{}", count(misses.round()), refetched.unwrap_or_default()));
+        }
+        (cause.is_verdict_on_kernel() && !parts.is_empty()).then(|| format!(" Counters show {}.", parts.join("; ")))
+    }
+}
+
+/// What the bound assumes, as the subject of "could win".
+fn removal(cause: Cause) -> &'static str {
+    match cause {
+        Cause::SmallCalls => "Fewer calls",
+        Cause::Allocation => "Reusing the memory",
+        Cause::DataMovement => "Not moving the data",
+        Cause::IdleThreads => "Using every thread",
+        Cause::Arithmetic | Cause::OtherArithmetic => "A better kernel has little to give, but less arithmetic",
+        Cause::Bandwidth => "A better kernel has little to give, but fewer bytes",
+        Cause::PoorProduct | Cause::DearFunction | Cause::PoorLoop => "A kernel at the roof",
+    }
+}
+
+fn advice(cause: Cause, phase: &PhaseFigures<'_>, group: &Group<'_>) -> &'static str {
+    let is_mostly_weights = group.sum(|row| Some(2.0 * row.weight_bytes)) > group.sum(|row| row.bytes);
+    match (cause, phase.executor) {
+        (Cause::SmallCalls, "function") => "Give each call more to do.",
+        (Cause::SmallCalls, "tvm") => {
+            "Try a pipeline that fuses operators, such as \"zero\", fixed shapes, or a larger batch."
+        }
+        (Cause::SmallCalls, _) => {
+            "Try fixed shapes, so that shape arithmetic folds away; fusing operators; or a larger batch."
+        }
+        (Cause::Allocation, "onnxruntime") => {
+            "Try `enable_cpu_mem_arena`, shapes that stay the same, and IO binding for outputs."
+        }
+        (Cause::Allocation, _) => {
+            "Keep buffers between runs, or have malloc keep them: set MALLOC_MMAP_MAX_=0 and a high MALLOC_TRIM_THRESHOLD_."
+        }
+        (Cause::DataMovement, _) => {
+            "Try keeping one layout and one type throughout, or folding these into their neighbours."
+        }
+        (Cause::IdleThreads, "tvm") => "Try a schedule with a parallel loop, or else fewer threads.",
+        (Cause::IdleThreads, _) => "Try larger inputs, or else fewer threads and several runs at once.",
+        (Cause::Arithmetic, _) => "Try int8 quantisation, smaller inputs, or more threads.",
+        (Cause::OtherArithmetic, _) => "Try smaller inputs, a smaller model, or more threads.",
+        (Cause::Bandwidth, _) if is_mostly_weights => {
+            "Try quantised weights, or a larger batch, which reads them once for all."
+        }
+        (Cause::Bandwidth, _) => "Try a narrower type, or fusing with a neighbour so that the data is read once.",
+        (Cause::PoorProduct | Cause::DearFunction | Cause::PoorLoop, "tvm") => {
+            "Try a schedule that tiles, vectorises and runs in parallel, as MetaSchedule finds, and a target with your `mcpu`."
+        }
+        (Cause::PoorProduct, _) => {
+            "Try a larger batch, sizes that are multiples of 16, or another executor or provider."
+        }
+        (Cause::DearFunction, _) => {
+            "A function such as exp counts as one operation, so the roof is out of reach; try a fused or approximate form."
+        }
+        (Cause::PoorLoop, "function") => {
+            "Try vector code, and loops that go through memory in order. Give both `flops` and `bytes`, if one is missing."
+        }
+        (Cause::PoorLoop, _) => "Try fusing with a neighbour, or a layout in which the work runs along the last axis.",
+    }
+}

@@ -1,0 +1,11 @@
+//! How much work an operator does, and how fast this machine could do it. Not a public interface.
+//!
+//! `operators` has the formulas that adapters use. `peaks` measures the machine, and `roof` holds one against the other.
+
+mod operators;
+mod peaks;
+mod roof;
+
+pub use operators::{Attributes, Operands, Rule, elements, onnx_work, product_kind, tvm_work};
+pub use peaks::{Measuring, NoPeaks, peaks};
+pub use roof::{MOST_OF_ROOF, add_roofs};
