@@ -1,12 +1,14 @@
 //! What the operating system knows about the process. None of it needs `perf_event_open`.
 
+mod peak;
 mod proc_file;
 
-use opmeter_sdk::{Call, Collector, Metric, Reader, Result, Scope, Setup, Slot};
+use opmeter_sdk::{Aggregation, Call, Collector, Metric, Need, Reader, Result, Scope, Setup, Slot};
+use peak::PeakReader;
 use proc_file::ProcFile;
 use std::fs::File;
 
-const METRICS: [Metric<'static>; 7] = [
+const METRICS: [Metric<'static>; 8] = [
     Metric::counter("os.cpu-time", "ns", "Time on a CPU, of all threads"),
     Metric::counter("os.page-faults", "count", "Minor and major page faults"),
     Metric::counter("os.context-switches", "count", "Voluntary and forced context switches"),
@@ -14,6 +16,11 @@ const METRICS: [Metric<'static>; 7] = [
     Metric::gauge("os.heap-growth", "bytes", "Change in the memory taken from malloc"),
     Metric::counter("os.read-bytes", "bytes", "Bytes read by system calls, from the cache or not"),
     Metric::counter("os.written-bytes", "bytes", "Bytes written by system calls"),
+    // It has malloc give its free memory back before each call, which would slow the call that other metrics measure.
+    Metric::value("os.peak-memory", "bytes", "The most that resident memory was above its start")
+        .aggregation(Aggregation::Max)
+        .needs(Need::OwnPass)
+        .pass(PEAK_PASS),
 ];
 const CPU_TIME: usize = 0;
 const FAULTS: usize = 1;
@@ -22,22 +29,26 @@ const RESIDENT: usize = 3;
 const HEAP: usize = 4;
 const READ: usize = 5;
 const WRITTEN: usize = 6;
+const PEAK: usize = 7;
+const PEAK_PASS: u32 = 1;
 
 const STATM: &str = "/proc/self/statm";
 const IO: &str = "/proc/self/io";
 
 /// The `os` collector. It reads only what the chosen metrics need.
-pub struct Os([bool; 7]);
+pub struct Os([bool; 8]);
 
 /// One thread's open files.
 pub struct OsReader {
-    wanted: [bool; 7],
+    wanted: [bool; 8],
     statm: Option<ProcFile>,
     io: Option<ProcFile>,
     heap: Option<Mallinfo>,
     page_size: u64,
     /// What this reader has itself read from those files, which the kernel counts too.
     own_bytes: u64,
+    /// While the pass is that of `os.peak-memory`.
+    peak: Option<PeakReader>,
 }
 
 type Mallinfo = unsafe extern "C" fn() -> libc::mallinfo2;
@@ -58,6 +69,7 @@ impl Collector for Os {
                 RESIDENT => unreadable(STATM),
                 READ | WRITTEN => unreadable(IO),
                 HEAP => mallinfo().is_none().then(|| "it needs glibc 2.33 or later".into()),
+                PEAK => peak::obstacle(),
                 _ => None,
             };
             let metric = metric.on_request().scope(Scope::Process);
@@ -77,6 +89,7 @@ impl Collector for Os {
             // SAFETY: `sysconf` has no preconditions.
             page_size: unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64,
             own_bytes: 0,
+            peak: None,
         })
     }
 }
@@ -130,18 +143,32 @@ impl OsReader {
 
 /// The clock is read nearest to the call, so that it does not time the other reads.
 impl Reader for OsReader {
-    fn prepare(&mut self, _: u32) -> Result<()> {
+    fn prepare(&mut self, pass: u32) -> Result<()> {
+        self.peak = (pass == PEAK_PASS).then(PeakReader::default);
         self.statm.iter_mut().chain(&mut self.io).try_for_each(ProcFile::reopen_if_closed)
     }
 
     fn start(&mut self, _: &Call, slots: &mut [Slot]) -> Result<()> {
+        if let Some(peak) = &mut self.peak {
+            return peak.start();
+        }
         self.read_the_rest(slots)?;
         self.read_clock(slots);
         Ok(())
     }
 
     fn stop(&mut self, _: &Call, slots: &mut [Slot]) -> Result<()> {
+        if let Some(peak) = &mut self.peak {
+            slots[PEAK].set(peak.stop()?);
+            return Ok(());
+        }
         self.read_clock(slots);
         self.read_the_rest(slots)
+    }
+
+    fn cancel(&mut self, _: &Call) {
+        if let Some(peak) = &mut self.peak {
+            peak.cancel();
+        }
     }
 }

@@ -100,18 +100,27 @@ pub fn sites(plan: &TypedSimplePlan, profiler: &Profiler, structure: &Structure)
             op += " (opaque)";
             profiler.note("a row marked `(opaque)` holds its whole body, whose nodes tract does not show");
         }
-        let info = || SiteInfo { layer: layer_of(node, &op, structure), ..SiteInfo::new(&node.name, &op, HOST_DEVICE) };
+        let info = || SiteInfo {
+            layer: layer_of(plan.model(), node, structure),
+            ..SiteInfo::new(&node.name, &op, HOST_DEVICE)
+        };
         (op != "Source" && op != "Const").then(|| profiler.intern(&info()))
     };
     plan.model().nodes().iter().map(site).collect()
 }
 
-/// tract names a node after one of the file's. For a product, that is the last of the nodes that were fused into it.
-fn layer_of(node: &TypedNode, op: &str, structure: &Structure) -> Vec<String> {
-    let is_fused_product = is_product(op) && !op.ends_with("Pack");
-    let origin = structure.origin_of(&node.name);
-    let in_file =
-        origin.and_then(|it| structure.layer(if is_fused_product { structure.product_before(it) } else { it }));
+/// tract names a node after one of the file's.
+fn layer_of(model: &TypedModel, node: &TypedNode, structure: &Structure) -> Vec<String> {
+    let is_packing = |node: &&TypedNode| node.op().name().ends_with("Pack");
+    let mut origin = structure.origin_of(&node.name);
+    if is_product(&node.op().name()) && !is_packing(&node) {
+        // A product has the name of the last node that was fused into it. What packs an operand for it alone has its own.
+        let mut packings = node.inputs.iter().map(|input| model.node(input.node)).filter(is_packing);
+        let own_packing = packings.find(|packing| packing.outputs[0].successors.len() == 1);
+        let of_packing = own_packing.and_then(|packing| structure.origin_of(&packing.name));
+        origin = of_packing.or(origin.map(|last| structure.product_before(last)));
+    }
+    let in_file = origin.and_then(|place| structure.layer(place));
     in_file.map(Vec::from).or_else(|| layer_in_path(&node.name)).unwrap_or_default()
 }
 

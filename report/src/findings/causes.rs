@@ -12,6 +12,8 @@ const FAULTING: f64 = 0.25;
 const ONE_THREAD: f64 = 1.3;
 /// The share of its roof from which a row is at that roof. A real kernel also packs, loads and stores.
 const AT_ROOF: f64 = 0.4;
+/// The share of the memory's bandwidth from which a row is taken to wait for that, although a cache could hold its data.
+const AT_SPEED_OF_MEMORY: f64 = 0.6;
 /// A product below this share of one thread's roof has a poor kernel, however many threads it uses.
 const POOR_PRODUCT: f64 = 0.1;
 
@@ -98,18 +100,11 @@ pub fn cause_of(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<Cause>
 /// How a row stands to its roof.
 fn verdict(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<Cause> {
     let share_of_roof = floor(row)? / row.time;
-    let is_product = matches!(row.kind, WorkKind::Product | WorkKind::OtherProduct | WorkKind::Given);
-    // A roof takes the data to be in the nearest cache that could hold it. That is too kind to weights when the last
-    // cache is shared with other programs, or when the executor does not say which tensors are weights.
-    let from_memory =
-        row.bytes.zip(phase.peaks.and_then(|peaks| peaks.levels.last())).map(|(it, level)| it / level.read);
-    let may_stream_weights = is_product
-        && from_memory.is_some_and(|time| time >= AT_ROOF * row.time && time > row.compute_floor.unwrap_or(0.0));
 
     match row.kind {
         _ if share_of_roof > MOST_OF_ROOF => None,
         _ if share_of_roof >= AT_ROOF && row.compute_floor > row.memory_floor => Some(Cause::Arithmetic),
-        _ if share_of_roof >= AT_ROOF || may_stream_weights => Some(Cause::Bandwidth),
+        _ if share_of_roof >= AT_ROOF || is_at_speed_of_memory(row, phase) == Some(true) => Some(Cause::Bandwidth),
         // Nothing says what such a kernel could reach, so a slow one gets no verdict.
         WorkKind::OtherProduct => {
             (row.flops? / row.time >= AT_ROOF * phase.peaks?.gflops).then_some(Cause::OtherArithmetic)
@@ -118,4 +113,14 @@ fn verdict(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<Cause> {
         WorkKind::Function => Some(Cause::DearFunction),
         _ => Some(Cause::PoorLoop),
     }
+}
+
+/// A roof takes data to be in the nearest cache that could hold it. That is too kind when the last cache is shared with
+/// other programs, and to a product whose executor does not say which tensors are weights.
+fn is_at_speed_of_memory(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<bool> {
+    let [.., last_cache, memory] = &phase.peaks?.levels[..] else { return None };
+    let is_product = matches!(row.kind, WorkKind::Product | WorkKind::OtherProduct | WorkKind::Given);
+    let may_be_there = is_product || row.level == last_cache.name || row.level == memory.name;
+    let from_memory = row.bytes? / memory.read;
+    Some(may_be_there && from_memory >= AT_SPEED_OF_MEMORY * row.time && Some(from_memory) > row.compute_floor)
 }

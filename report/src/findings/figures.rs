@@ -83,6 +83,7 @@ impl<'a> PhaseFigures<'a> {
         let clock = phase.totals.get(&reader.clock.name)?;
         let measured_time = clock.figure(reader.clock).filter(|&time| time > 0.0)?;
         let mut rows = Vec::from_iter(phase.rows.iter().filter_map(|row| reader.row(row)));
+        fit_short_rows_to_unprofiled(&mut rows, clock);
         rows.sort_by(|a, b| b.time.total_cmp(&a.time));
         let in_rows: f64 = rows.iter().map(|row| row.time).sum();
         let unattributed = reader.unattributed(clock, in_rows);
@@ -113,6 +114,22 @@ impl<'a> PhaseFigures<'a> {
     }
 }
 
+/// Calibration misses some of what the hooks cost. Where they dominate, that leaves the rows that are too short to
+/// resolve with more time than a whole run takes without the hooks.
+fn fit_short_rows_to_unprofiled(rows: &mut [RowFigures<'_>], clock: &Total) {
+    let Some(unprofiled) = unprofiled_time(clock).filter(|_| clock.slowdown() >= Some(2.0)) else { return };
+    let time_of =
+        |is_short: bool| rows.iter().filter(|row| row.is_too_short == is_short).map(|row| row.time).sum::<f64>();
+    let scale = ((unprofiled - time_of(false)) / time_of(true)).clamp(0.0, 1.0);
+    for row in rows.iter_mut().filter(|row| row.is_too_short && row.time > 0.0) {
+        row.time *= scale;
+    }
+}
+
+fn unprofiled_time(clock: &Total) -> Option<f64> {
+    clock.unprofiled.map(|runs| runs.median.map_or(runs.mean(), Number::to_f64))
+}
+
 /// The metrics of a report that the rules use.
 struct Reader<'a> {
     phase: &'a ModelPhase,
@@ -130,7 +147,10 @@ impl<'a> Reader<'a> {
         let calls = clock.calls as f64 / clock.runs.max(1) as f64;
         let overhead = clock.overhead.unwrap_or(0) as f64 / clock.runs.max(1) as f64;
         let lost_time = lost_time(row, &self.phase.totals).unwrap_or(0.0);
-        let usual_faults = self.page_faults.and_then(|metric| row.values.get(&metric.name)?.median);
+        let median = |metric: Option<&Metric>| row.values.get(&metric?.name)?.median.map(Number::to_f64);
+        // The first calls may have a new pool's threads spinning beside them.
+        let usual_times = median(self.cpu_time).zip(median(Some(self.clock)));
+        let times = usual_times.or(figure(self.cpu_time).map(|cpu_time| (cpu_time, measured_time)));
         let page_faults = figure(self.page_faults).unwrap_or(0.0);
         let floor = row.work.as_ref().and_then(|work| work.floor.as_ref());
         let [flops, bytes, cycles, instructions, cache_misses] = self.others.map(figure);
@@ -143,8 +163,8 @@ impl<'a> Reader<'a> {
             time: (measured_time - overhead - lost_time).max(0.0),
             is_too_short: is_too_short(clock),
             lost_time,
-            threads_used: figure(self.cpu_time).map(|cpu_time| cpu_time / measured_time).filter(|it| it.is_finite()),
-            page_faults: usual_faults.map_or(page_faults, |median| page_faults.min(median.to_f64() * calls)),
+            threads_used: times.map(|(cpu_time, wall_time)| cpu_time / wall_time).filter(|it| it.is_finite()),
+            page_faults: median(self.page_faults).map_or(page_faults, |median| page_faults.min(median * calls)),
             flops,
             bytes,
             weight_bytes: row.work.as_ref().map_or(0.0, |work| work.weight_bytes * calls),
@@ -161,8 +181,8 @@ impl<'a> Reader<'a> {
         let in_one_run = |total: &Total, steps: i64| steps as f64 / total.runs.max(1) as f64;
         let mut time = in_one_run(clock, clock.unattributed?.saturating_sub(clock.overhead.unwrap_or(0)));
         // Calibration misses what the profiler costs once in each run.
-        if let Some(unprofiled) = clock.unprofiled {
-            time = time.min(unprofiled.median.map_or(unprofiled.mean(), Number::to_f64) - in_rows);
+        if let Some(unprofiled) = unprofiled_time(clock) {
+            time = time.min(unprofiled - in_rows);
         }
         let usual_faults = |total: &Total| {
             let mean = in_one_run(total, total.unattributed?);

@@ -15,7 +15,7 @@ use crate::phases::{is_sweep, label, phases_or_whole, weight};
 use causes::{Cause, cause_of};
 use figures::{PhaseFigures, RowFigures};
 use indexmap::IndexMap;
-use opmeter_core::report::{Finding, Report, WALL_CLOCK};
+use opmeter_core::report::{Finding, FindingKind, Report, WALL_CLOCK};
 use opmeter_work::{Measuring, add_roofs};
 use std::borrow::Cow;
 
@@ -81,7 +81,12 @@ fn of_phase(phase: &PhaseFigures<'_>) -> Vec<Finding> {
         }
     }
     let mut findings = Vec::from_iter(by_cause.iter().map(|(&cause, rows)| words::finding(cause, rows, phase)));
-    findings.extend(overhead);
+    if let Some(mut overhead) = overhead {
+        // In a model that is mostly small calls, those are why the hooks cost so much, and come first.
+        let small_calls = findings.iter().find(|it| it.kind == FindingKind::SmallCalls && it.share >= 0.5);
+        overhead.share = small_calls.map_or(overhead.share, |small_calls| small_calls.share.min(overhead.share));
+        findings.push(overhead);
+    }
     findings.extend(trust::slow_calls(phase));
     findings
 }

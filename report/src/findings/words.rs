@@ -123,7 +123,7 @@ impl Group<'_> {
     }
 
     fn evidence(&self, cause: Cause) -> String {
-        self.evidence_if_known(cause).unwrap_or_else(|| "They do no arithmetic to speak of.".into())
+        self.evidence_if_known(cause).unwrap_or_else(|| "All of it goes into moving data.".into())
     }
 
     fn evidence_if_known(&self, cause: Cause) -> Option<String> {
@@ -210,8 +210,8 @@ fn removal(cause: Cause) -> &'static str {
         Cause::Allocation => "Reusing the memory",
         Cause::DataMovement => "Not moving the data",
         Cause::IdleThreads => "Using every thread",
-        Cause::Arithmetic | Cause::OtherArithmetic => "A better kernel has little to give, but less arithmetic",
-        Cause::Bandwidth => "A better kernel has little to give, but fewer bytes",
+        Cause::Arithmetic | Cause::OtherArithmetic => "Less arithmetic",
+        Cause::Bandwidth => "Fewer bytes",
         Cause::PoorProduct | Cause::DearFunction | Cause::PoorLoop => "A kernel at the roof",
     }
 }

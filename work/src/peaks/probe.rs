@@ -20,8 +20,9 @@ const FLOAT_SAMPLES_IN_A_ROUND: usize = 12;
 const ENOUGH_TIME: Duration = Duration::from_millis(500);
 /// What all threads together sweep for one sample of the memory.
 const MEMORY_SWEPT: u64 = 16 << 20;
-/// A footprint is a whole number of these, so that each of four streams has whole lines.
-const GRAIN: u64 = 4 * LINE as u64;
+/// A footprint is an odd number of these. Each of its four streams then has whole lines, and starts at another place
+/// in a page than the others, so that the processor takes no load for one of an address that it has just written.
+const GRAIN: u64 = 4 * 16 * LINE as u64;
 /// The share of the time for which the threads must have had a CPU, for the machine to count as idle.
 const IDLE_SHARE: f64 = 0.8;
 
@@ -127,7 +128,7 @@ fn footprints(caches: &[Cache], threads: u64) -> Vec<usize> {
         nearer = share;
     }
     footprints.push((MEMORY_SWEPT / threads).max(1 << 20));
-    footprints.into_iter().map(|bytes| bytes.next_multiple_of(GRAIN).max(GRAIN) as usize).collect()
+    footprints.into_iter().map(|bytes| ((bytes / GRAIN) | 1) as usize * GRAIN as usize).collect()
 }
 
 /// The amount in a nanosecond, from the first thread's start to the last one's end. Threads that took turns on a CPU
