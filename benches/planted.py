@@ -105,6 +105,25 @@ def beside_a_busy_process() -> opmeter.Report:
         return square_product()
 
 
+def product_in_numpy() -> opmeter.Report:
+    x, y = floats(1024, 1024), floats(1024, 1024)
+    return opmeter.profile_function(lambda: np.matmul(x, x, out=y), flops=2 * 1024**3, bytes=3 * x.nbytes)
+
+
+def sum_in_numpy() -> opmeter.Report:
+    x, y = floats(32 << 20), floats(32 << 20)
+    return opmeter.profile_function(np.add, x, y, y, flops=x.size, bytes=3 * x.nbytes)
+
+
+def product_in_python() -> opmeter.Report:
+    x = floats(64, 64).tolist()
+
+    def multiply() -> list[list[float]]:
+        return [[sum(a * b for a, b in zip(row, column, strict=True)) for column in x] for row in x]
+
+    return opmeter.profile_function(multiply, flops=2 * 64**3, bytes=3 * 4 * 64**2)
+
+
 CASES: list[tuple[Callable[[], opmeter.Report], str]] = [
     (square_product, "compute-bound"),
     (vector_by_weights, "memory-bound"),
@@ -114,6 +133,9 @@ CASES: list[tuple[Callable[[], opmeter.Report], str]] = [
     (fresh_memory, "allocation"),
     (one_of_two_threads, "idle-threads"),
     (beside_a_busy_process, "disturbed"),
+    (product_in_python, "below-roof"),
+    (sum_in_numpy, "memory-bound"),
+    (product_in_numpy, "compute-bound"),
     # Last, since TVM pins the calling thread.
     (unscheduled_product, "below-roof"),
 ]

@@ -25,6 +25,8 @@ SCHEMAS = [
     jsonschema.Draft202012Validator(json.loads((folder / "report.schema.json").read_text()))
     for folder in (ROOT / "docs", FIXTURES / "v1")
 ]
+# For 128 tokens, in each of its six layers: four projections, two feed-forward products, and the scores and their mix.
+MINILM_MULTIPLY_ADDS = 6 * (4 * 128 * 384 * 384 + 2 * 128 * 384 * 1536 + 2 * 128 * 128 * 384)
 HOSTILE = [
     'q"uote',
     "back\\slash",

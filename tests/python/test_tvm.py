@@ -13,7 +13,7 @@ import pytest
 import tvm
 import tvm_ffi
 import tvm_models as models
-from support import checked, counted_runs, minilm, module, row, run, tool
+from support import MINILM_MULTIPLY_ADDS, checked, counted_runs, minilm, module, row, run, tool
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 
@@ -217,19 +217,27 @@ def test_a_kernel_behind_call_tir_dyn_gets_a_row_of_its_own():
     assert counts(data) == {"call_tir_dyn #1": 2, "call_tir_dyn #2": 1}
 
 
-def test_minilm_with_counters_and_a_c_plugin(c_plugin):
-    shapes = dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], (1, 32))
+def test_minilm_with_counters_work_and_a_c_plugin(c_plugin):
+    shapes = dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], (1, 128))
     model = relax.transform.DecomposeOpsForInference()(
         from_onnx(onnx.load(minilm()), {k: list(v) for k, v in shapes.items()})
     )
-    vm = relax.VirtualMachine(tvm.compile(relax.get_pipeline("zero")(model), "llvm"), tvm.cpu())
-    inputs = [tvm.runtime.tensor(np.ones((1, 32), np.int64))] * 3
+    model = relax.get_pipeline("zero")(model)
+    vm = relax.VirtualMachine(tvm.compile(model, "llvm"), tvm.cpu())
+    inputs = [tvm.runtime.tensor(np.ones((1, 128), np.int64))] * 3
     expected = models.flat(vm["main"](*inputs))
-    with opmeter.tvm.attach(vm, metrics="task-clock,page-faults,thread-cpu-time", plugins=c_plugin) as profiler:
+    with opmeter.tvm.attach(vm, metrics="task-clock,page-faults,thread-cpu-time,roof", plugins=c_plugin) as profiler:
         assert models.flat(vm["main"](*inputs)) == expected
     data = checked(profiler.report())
     total = data["totals"]["thread-cpu-time"]
     assert sum(counts(data).values()) > 300 and total["unattributed"] < 0.05 * total["sum"]
+
+    flops = {it["name"]: it["values"]["work.flops"]["sum"] for it in data["rows"]}
+    assert sum(count for name, count in flops.items() if "matmul" in name) == 2 * MINILM_MULTIPLY_ADDS
+    calls, count_in_source = counts(data), tvm.s_tir.analysis.estimate_tir_flops
+    kernels = {it.name_hint: tvm.IRModule({"main": model[it]}) for it in model.get_global_vars() if calls[it.name_hint]}
+    in_source = sum(calls[name] * count_in_source(kernel) for name, kernel in kernels.items())
+    assert sum(flops.values()) == pytest.approx(in_source, rel=0.01)
 
 
 def test_the_layouts_match_tvms_header():

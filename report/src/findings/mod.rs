@@ -22,6 +22,9 @@ use std::borrow::Cow;
 /// A finding that could win less of its phase than this is not worth a reader's time.
 const LEAST_SHARE: f64 = 0.01;
 
+/// With fewer small calls than this in a run, there is little to fuse or batch.
+const MANY_CALLS: f64 = 10.0;
+
 /// Adds the peaks, the roofs and the findings to a report that this machine has just made.
 pub fn explain(report: &mut Report) {
     add_roofs(report, Measuring::IfUnknown);
@@ -80,6 +83,8 @@ fn of_phase(phase: &PhaseFigures<'_>) -> Vec<Finding> {
             by_cause.entry(cause).or_default().push(row);
         }
     }
+    let is_many = |rows: &[&RowFigures<'_>]| rows.iter().map(|row| row.calls).sum::<f64>() >= MANY_CALLS;
+    by_cause.retain(|&cause, rows| cause != Cause::SmallCalls || is_many(rows) || phase.is_function());
     let mut findings = Vec::from_iter(by_cause.iter().map(|(&cause, rows)| words::finding(cause, rows, phase)));
     if let Some(mut overhead) = overhead {
         // In a model that is mostly small calls, those are why the hooks cost so much, and come first.
