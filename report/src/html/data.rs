@@ -1,0 +1,117 @@
+//! The JSON that the page draws from. `script/report.js` reads it.
+
+use super::rows::{PageMetric, PageRow, is_shown};
+use super::runs::{PageRun, kept_runs};
+use crate::phases::{label, model_name, phase_name};
+use crate::table::{SWEEP, unprofiled_run, weight};
+use crate::text::{left_out, plain, primary, unprofiled};
+use crate::view::View;
+use indexmap::IndexMap;
+use opmeter_core::report::{Finding, Metric, ModelPhase, Peaks, Report, Row, Runs, Total, WALL_CLOCK};
+use serde::Serialize;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Page<'a> {
+    whole: Section,
+    /// Empty unless there are several.
+    phases: Vec<Phase<'a>>,
+    is_sweep: bool,
+    opens_on_whole: bool,
+    /// The place of the metric that the page leads with.
+    lead: Option<usize>,
+    /// What `--sort` gave: a metric's name, `median` or `p99`.
+    sort: Option<&'a str>,
+    filters: String,
+    findings: Option<Vec<&'a Finding>>,
+    is_regrouped: bool,
+    peaks: &'a [Peaks],
+    kept_runs: Vec<PageRun>,
+    notes: &'a [String],
+    configuration: Vec<(&'a str, String)>,
+}
+
+/// What the charts and the table are drawn from, for the whole report or for one phase.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Section {
+    metrics: Vec<PageMetric>,
+    rows: Vec<PageRow>,
+    counted_runs: Option<u64>,
+    left_out: String,
+    unprofiled: Option<String>,
+    threads: Option<u32>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Phase<'a> {
+    #[serde(flatten)]
+    section: Section,
+    model: &'a str,
+    phase: &'a str,
+    label: String,
+    weight: Option<f64>,
+    unprofiled_run: Option<f64>,
+}
+
+impl<'a> Page<'a> {
+    pub fn of(report: &'a Report, view: &'a View) -> Self {
+        let mut whole = Section::of(&report.metrics, &report.rows, &report.totals, report.runs);
+        let first_threads = report.phases.first().and_then(|phase| phase.threads);
+        whole.threads = first_threads.filter(|_| report.phases.iter().all(|phase| phase.threads == first_threads));
+        let phases = if report.phases.len() > 1 { &report.phases[..] } else { &[] };
+        let lead = primary(report).map(|lead| &report.metrics[lead].name);
+        let sort = view.sort.as_deref();
+        Self {
+            whole,
+            phases: phases.iter().map(|phase| Phase::of(report, phase)).collect(),
+            is_sweep: report.configuration.contains_key(SWEEP),
+            opens_on_whole: view.is_by_runs(),
+            lead: report.metrics.iter().filter(|metric| is_shown(metric)).position(|metric| Some(&metric.name) == lead),
+            sort: sort.and_then(|name| report.metric(name)).map(|metric| metric.name.as_str()).or(sort),
+            filters: view.filters_in_words(),
+            findings: findings(report),
+            is_regrouped: report.is_regrouped,
+            peaks: &report.peaks,
+            kept_runs: kept_runs(report),
+            notes: &report.notes,
+            configuration: report.configuration.iter().map(|(key, value)| (key.as_str(), plain(value))).collect(),
+        }
+    }
+}
+
+/// Without those about a phase that a view has left out.
+fn findings(report: &Report) -> Option<Vec<&Finding>> {
+    let labels: Vec<_> = report.phases.iter().map(label).collect();
+    let is_here = |finding: &&Finding| finding.phase.as_ref().is_none_or(|phase| labels.contains(phase));
+    Some(report.findings.as_ref()?.iter().filter(is_here).collect())
+}
+
+impl Section {
+    fn of(metrics: &[Metric], rows: &[Row], totals: &IndexMap<String, Total>, runs: Option<Runs>) -> Self {
+        let shown = metrics.iter().zip(totals.values()).filter(|(metric, _)| is_shown(metric));
+        Self {
+            metrics: shown.map(|(metric, total)| PageMetric::of(metric, total)).collect(),
+            rows: rows.iter().map(|row| PageRow::of(row, metrics, totals)).collect(),
+            counted_runs: runs.map(|runs| runs.counted),
+            left_out: runs.map(left_out).unwrap_or_default().join(", "),
+            unprofiled: totals.get(WALL_CLOCK).and_then(unprofiled),
+            threads: None,
+        }
+    }
+}
+
+impl<'a> Phase<'a> {
+    fn of(report: &Report, phase: &'a ModelPhase) -> Self {
+        let section = Section::of(&report.metrics, &phase.rows, &phase.totals, Some(phase.runs));
+        Self {
+            section: Section { threads: phase.threads, ..section },
+            model: model_name(phase),
+            phase: phase_name(phase),
+            label: label(phase),
+            weight: primary(report).and_then(|lead| weight(phase, lead)),
+            unprofiled_run: unprofiled_run(phase),
+        }
+    }
+}
