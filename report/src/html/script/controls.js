@@ -4,6 +4,11 @@ const ALL_PHASES = "All together";
 /** The sections that can be chosen, as the menu and the table of phases list them. */
 const listedSections = phases.length ? [...listedPhases, whole] : [];
 
+/** With more rows than this, drawing at each key would hold up typing, so a search waits for a pause. */
+const MOST_ROWS_AT_EACH_KEY = 5000;
+const PAUSE_IN_TYPING_MS = 200;
+let pendingSearch = null;
+
 /** How many rows are shown, with their sum and its share of a run. */
 function shownInWords() {
   if (!shownRows.length) return whyNoRows();
@@ -30,13 +35,20 @@ function drawControls() {
   byId("narrowed-text").replaceChildren(`Narrowed to ${causes.join(" and ")}. `, element("b", {}, shownInWords()));
 }
 
+function search() {
+  clearTimeout(pendingSearch);
+  const run = () => choose({ search: byId("search").value });
+  if (choice.section.rows.length > MOST_ROWS_AT_EACH_KEY) pendingSearch = setTimeout(run, PAUSE_IN_TYPING_MS);
+  else run();
+}
+
 function setUpControls() {
   fillMenu("phase", listedSections.map((section, at) => [section.label ?? ALL_PHASES, at]));
   fillMenu("metric", countedMetrics.map(at => [whole.metrics[at].name, at]));
   byId("phase-control").hidden = !phases.length;
   byId("phase").onchange = ({ target }) => chooseSection(listedSections[target.value]);
   byId("metric").onchange = ({ target }) => choose({ metric: Number(target.value) });
-  byId("search").oninput = ({ target }) => choose({ search: target.value });
+  byId("search").oninput = search;
   byId("show-all").onclick = () => {
     choose(NOT_NARROWED);
     byId("search").focus({ preventScroll: true });

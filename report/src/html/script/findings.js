@@ -25,7 +25,8 @@ function hasRowsOnPage(finding) {
 function rowsOfFinding(finding) {
   const line = element("p", { className: "finding-rows quiet" });
   for (const name of finding.rows.slice(0, MOST_NAMED_ROWS)) line.append(element("code", {}, name), " ");
-  if (finding.rows.length > MOST_NAMED_ROWS) line.append(`and ${count(finding.rows.length - MOST_NAMED_ROWS)} more `);
+  const more = finding.rows.length - MOST_NAMED_ROWS;
+  if (more > 0) line.append(element("span", { className: "number" }, `and ${count(more)} more`));
   return line;
 }
 

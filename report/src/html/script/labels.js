@@ -2,7 +2,7 @@
 
 const ruler = document.createElement("canvas").getContext("2d");
 /** A name is cut after each separator, but a number stays with its word, as in `layer.3/`. */
-const BETWEEN_PARTS = /(?<=[/: ])|(?<=[._])(?!\d)/;
+const BETWEEN_PARTS = /(?<=.[/: ])|(?<=.[._])(?!\d)/;
 /** A name's parts past this many stay one part, which bounds the work on a very long name. */
 const MOST_PARTS = 40;
 
@@ -23,14 +23,23 @@ function sparePlaces(own, all) {
   return keepsAnother && !needed.has(last) ? [...spare, last] : spare;
 }
 
-function shortened(own, all, fits) {
-  const kept = [...own];
-  const text = () => kept.filter((part, at) => part !== "…" || kept[at - 1] !== "…").join("");
-  for (const place of sparePlaces(own, all)) {
-    if (fits(text())) break;
-    kept[place] = "…";
+/** A name in which each stretch of lost parts is an ellipsis, as in `…/layer.3/…/Add`. */
+function withoutParts(own, lost) {
+  let text = "";
+  for (const [at, part] of own.entries()) {
+    if (!lost.has(at)) text += part;
+    else if (!lost.has(at + 1)) text += part.endsWith("/") ? "…/" : "…";
   }
-  return text();
+  return text;
+}
+
+function shortened(own, all, fits) {
+  const lost = new Set();
+  for (const place of sparePlaces(own, all)) {
+    if (fits(withoutParts(own, lost))) break;
+    lost.add(place);
+  }
+  return withoutParts(own, lost);
 }
 
 /** Shortens the labels in a list that has been laid out. One that is still too wide wraps. */

@@ -36,13 +36,16 @@ function drawAxes(chart, across, up) {
 function drawPoints(chart, rows, pointOf, describe) {
   const { pen } = chart;
   // Of many points on one spot only the first is painted, which keeps a chart of 50,000 rows quick.
-  const painted = new Set();
-  pen.lineWidth = 1.5;
+  const rowOnSpot = new Map();
   for (const row of rows) {
-    const { x, y, radius, isHollow } = pointOf(row);
+    const { x, y } = pointOf(row);
     const spot = Math.round(x / 3) * PLOT_HEIGHT + Math.round(y / 3);
-    if (painted.has(spot)) continue;
-    painted.add(spot);
+    if (!rowOnSpot.has(spot)) rowOnSpot.set(spot, row);
+  }
+  pen.lineWidth = 1.5;
+  // The slowest rows are painted last, so that nothing hides them.
+  for (const row of [...rowOnSpot.values()].reverse()) {
+    const { x, y, radius, isHollow } = pointOf(row);
     pen.beginPath();
     pen.arc(x, y, radius, 0, 2 * Math.PI);
     if (isHollow) Object.assign(pen, { strokeStyle: colourOf(opOf(row)) }).stroke();

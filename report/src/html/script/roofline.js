@@ -10,16 +10,19 @@ const timeOf = row => Math.max(0, figureOf(row, DURATION));
 const isOnRoofline = row => !row.isRest && figureOf(row, GFLOPS) > 0 && figureOf(row, INTENSITY) > 0;
 const hasNoRoof = row => row.limit?.kind === "unmeasured";
 
-function whyNoRoofline(peaks, plotted) {
-  if (!shownRows.length) return whyNoRows();
+/** Why the report can have no roofline, whichever rows are shown. Empty if it can. */
+function whyNeverARoofline(peaks) {
   const missing = ["gflops", "intensity"].filter(name => !countedMetrics.includes(placeOfMetric(name)));
   if (missing.length) {
     const reason = whole.metrics[FLOPS]?.reason ?? whole.metrics[GFLOPS]?.reason;
     const lack = `There is no roofline: no row has a value of \`${missing.join("` or `")}\``;
     return `${lack}${reason ? `, since ${reason}` : ""}.`;
   }
-  if (!(peaks?.gflops > 0)) return "There is no roofline: the report does not hold the machine's peaks.";
-  return plotted.length ? "" : "There is no roofline: none of these rows does arithmetic that was counted.";
+  return peaks?.gflops > 0 ? "" : "There is no roofline: the report does not hold the machine's peaks.";
+}
+
+function whyNoPoints() {
+  return shownRows.length ? "There is no roofline: none of these rows does arithmetic that was counted." : whyNoRows();
 }
 
 /** The first of some rows, as many as it takes to hold most of their time. */
@@ -37,45 +40,53 @@ function rooflineScales(rows, peaks, levels) {
   return [logScale(intensities, "FLOP/B"), logScale(rates, "GFLOP/s")];
 }
 
-/** The line of each limit: `{ text, from, to }`, whose ends are `[x, y]`. The flat one is last. */
+/** A sloped line for each level and a flat one for arithmetic. Each is `{ text, from, to }`, with ends `[x, y]`. */
 function roofLines(peaks, levels, area, across, up) {
   const height = area.y(peaks.gflops);
-  const lines = levels.map(({ name, read }) => {
+  const slopes = levels.map(({ name, read }) => {
     const start = Math.max(across.low, up.low / read);
     const [from, to] = [[area.x(start), area.y(start * read)], [area.x(peaks.gflops / read), height]];
     return { text: `${name} ${quantity(read, "GB/s")}`, from, to };
   });
-  const from = lines[0]?.to ?? [area.left, height];
-  return [...lines, { text: `float32 ${quantity(peaks.gflops, "GFLOP/s")}`, from, to: [area.right, height] }];
+  const from = slopes[0]?.to ?? [area.left, height];
+  return { slopes, flat: { text: `float32 ${quantity(peaks.gflops, "GFLOP/s")}`, from, to: [area.right, height] } };
 }
 
-function strokeRoofs(lines) {
+function strokeRoofs({ slopes, flat }) {
   const pen = Object.assign(roofline.pen, { strokeStyle: roofline.inks.quiet, lineWidth: 1.25 });
   pen.beginPath();
-  for (const { from, to } of lines) {
+  for (const { from, to } of [...slopes, flat]) {
     pen.moveTo(...from);
     pen.lineTo(...to);
   }
   pen.stroke();
 }
 
-/** Writes each line's text along it, at its top. A text moves down its line where the one before is too near. */
-function labelRoofs(lines) {
+/** Writes a line's text along it, ending `back` pixels before its upper end. `lift` is how far above it that lies. */
+function labelRoof({ text, from, to }, back, lift) {
   const { pen } = roofline;
-  let before = null;
-  for (const { text, from, to } of lines) {
-    const angle = Math.atan2(to[1] - from[1], to[0] - from[0]);
-    const isCrowded = before && angle !== 0 && (to[0] - before.corner) * Math.sin(-angle) < 15;
-    const back = isCrowded ? before.end : angle === 0 ? 0 : 24;
-    pen.save();
-    pen.translate(...to);
-    pen.rotate(angle);
-    Object.assign(pen, { strokeStyle: themeColour("card"), lineWidth: 3, lineJoin: "round", textAlign: "right" });
-    pen.strokeText(text, -back, angle === 0 ? -12 : -4);
-    roofline.write(text, -back, angle === 0 ? -12 : -4, "right", roofline.inks.text);
-    pen.restore();
-    before = { corner: to[0], end: back + pen.measureText(text).width + 12 };
+  pen.save();
+  pen.translate(...to);
+  pen.rotate(Math.atan2(to[1] - from[1], to[0] - from[0]));
+  Object.assign(pen, { strokeStyle: themeColour("card"), lineWidth: 3, lineJoin: "round", textAlign: "right" });
+  pen.strokeText(text, -back, -lift);
+  roofline.write(text, -back, -lift, "right", roofline.inks.text);
+  pen.restore();
+}
+
+/** Where a slope is too near to the one before, its text goes under it if it is the last, and otherwise further down. */
+function labelRoofs({ slopes, flat }) {
+  const FIRST_BACK = 24;
+  let back = FIRST_BACK;
+  for (const [at, slope] of slopes.entries()) {
+    const before = slopes[at - 1];
+    const sine = Math.sin(Math.atan2(slope.from[1] - slope.to[1], slope.to[0] - slope.from[0]));
+    const isCrowded = before && (slope.to[0] - before.to[0]) * sine < 15;
+    const isUnder = isCrowded && at === slopes.length - 1;
+    back = isCrowded && !isUnder ? back + roofline.pen.measureText(before.text).width + 20 : FIRST_BACK;
+    labelRoof(slope, back, isUnder ? -12 : 4);
   }
+  labelRoof(flat, 0, 13);
 }
 
 function limitInWords(row) {
@@ -109,7 +120,10 @@ function unplottedInWords() {
 function drawRoofline() {
   const peaks = report.peaks.find(own => own.threads === choice.section.threads) ?? report.peaks[0];
   const plotted = shownRows.filter(isOnRoofline);
-  const why = whyNoRoofline(peaks, plotted);
+  const whyNever = whyNeverARoofline(peaks);
+  const why = whyNever || (plotted.length ? "" : whyNoPoints());
+  // A card with one sentence would stand empty beside the plot, so each then takes a line.
+  for (const id of ["roofline", "plot"]) byId(id).parentElement.classList.toggle("wide", whyNever !== "");
   byId("roofline-about").textContent = why ? "" : `peaks of ${counted(peaks.threads, "thread")}; area is time`;
   byId("roofline-remark").textContent = "";
   if (why) return roofline.say(why);
@@ -134,7 +148,7 @@ function drawRoofline() {
   const remarks = [unplottedInWords()];
   if (beyond.length) remarks.push(`Short rows beyond the axes (${count(beyond.length)}) are drawn on the edge.`);
   if (plotted.some(hasNoRoof)) {
-    remarks.push("A hollow point has a rate but no roof: the peaks are for float32 on the CPU, not for integer kernels.");
+    remarks.push("A hollow point, such as an integer kernel, has a rate but no roof: those are for float32 on CPUs.");
   }
   byId("roofline-remark").textContent = remarks.join(" ");
 }

@@ -47,7 +47,7 @@ function logScale(values, unit) {
   const positive = values.filter(value => value > 0);
   if (!positive.length) return linearScale(values, unit);
   let [low, high] = extentOf(positive);
-  const margin = high > low ? (high / low) ** 0.03 : 2;
+  const margin = high > low ? (high / low) ** 0.04 : 2;
   [low, high] = [low / margin, high * margin];
   const hasZero = positive.length < values.length;
   const gap = hasZero ? 0.15 : 0;
@@ -56,7 +56,7 @@ function logScale(values, unit) {
     low,
     high,
     place: value => (value > 0 ? gap + (1 - gap) * Math.log(value / low) / Math.log(high / low) : 0),
-    ticks: most => (hasZero ? [0, ...logTicks(low, high, Math.max(most - 1, 2), unit)] : logTicks(low, high, most, unit)),
+    ticks: most => [...(hasZero ? [0] : []), ...logTicks(low, high, Math.max(2, hasZero ? most - 1 : most), unit)],
   };
 }
 

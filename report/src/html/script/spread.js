@@ -19,8 +19,8 @@ function drawSpread() {
   const metric = choice.section.metrics[choice.metric];
   const ranking = rankedRows(shownRows, choice.metric);
   const top = ranking.filter(row => spreadOf(row, choice.metric).min !== null).slice(0, MOST_SPREADS);
-  const about = "the line is from min to max, with a dot at the median and a tick at p99; log scale";
-  byId("spread-about").textContent = top.length ? `${metric.name}: ${about}` : "";
+  const key = "a line from min to max, a dot at the median and a tick at p99, on a log scale";
+  byId("spread-about").textContent = top.length ? `${metric.name} with nested calls: ${key}` : "";
   if (!ranking.length) return list.replaceChildren(message(whyNoRanking(choice.metric)));
   if (!top.length) return list.replaceChildren(message(`${metric.name} has no values for single calls.`));
 

@@ -70,9 +70,10 @@ function tableColumns() {
   if (whole.rows.some(row => row.spreads[first])) {
     columns.push(statisticColumn("Median", "median", first), statisticColumn("p99", "p99", first));
   }
-  for (const at of whole.metrics.keys()) {
-    if (at !== first) columns.push(metricColumn(at));
-  }
+  // Rates say more than the amounts of work that they come from, so they stand before those.
+  const isOfWork = at => whole.metrics[at].name.startsWith("work.");
+  const others = [...whole.metrics.keys()].filter(at => at !== first);
+  columns.push(...others.sort((a, b) => isOfWork(a) - isOfWork(b)).map(metricColumn));
   columns.push(callsColumn(), textColumn("Device", "device"), textColumn("Shapes", "shapes"));
   for (const [title, field] of [["Outputs", "outputs"], ["Weights", "weights"]]) {
     if (whole.rows.some(row => row[field])) columns.push(tensorsColumn(title, field));
