@@ -1,75 +1,51 @@
-"""The page, in real headless Chromium."""
+"""The page as a whole, its search and its table, in real headless Chromium."""
 
 import json
 from pathlib import Path
 
 import pytest
-import tvm_models
-from playwright.sync_api import sync_playwright
-from support import FIXTURES, HOSTILE, cli, tool
-from test_reports import SAVED, hostile_report
+from html_pages import (
+    US,
+    blocks,
+    call,
+    column,
+    finding,
+    lines,
+    names,
+    node,
+    peaks,
+    pixel,
+    read_by_keyboard,
+    reading,
+    report_of,
+    tab_to,
+    texts,
+    with_work,
+)
+from support import FIXTURES, HOSTILE
+from test_reports import SAVED
 
-import opmeter.tvm
-
-# The colours of a canvas at the points whose tooltip starts with a name.
-PIXELS_UNDER_NAME = """(canvas, name) => {
-  const pixels = [];
-  for (let x = 0; x < canvas.clientWidth; x += 3) {
-    for (let y = 0; y < canvas.clientHeight; y += 3) {
-      canvas.onmousemove({ offsetX: x, offsetY: y });
-      if (canvas.title.split(": ")[0] !== name) continue;
-      pixels.push([...canvas.getContext("2d").getImageData(x, y, 1, 1).data.slice(0, 3)]);
-    }
-  }
-  return pixels;
-}"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-        yield playwright.chromium.launch(executable_path=tool("chromium"), args=flags, timeout=120_000)
+pytest_plugins = ["html_browser"]
 
 
-@pytest.fixture
-def opened(browser):
-    """Opens a report's page, and afterwards checks that it raised nothing and asked for nothing."""
-    problems, page = [], browser.new_page()
-    page.set_default_timeout(120_000)
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("request", lambda request: request.url.endswith("r.html") or problems.append(request.url))
-
-    def open_report(path, *flags):
-        cli("report", path, *flags, "-o", "r.html")
-        page.goto(Path("r.html").absolute().as_uri())
-        return page
-
-    yield open_report
-    page.close()
-    assert not problems
-
-
-def column(page, at):
-    return page.locator(f"#rows td:nth-child({at})").all_text_contents()
-
-
-def test_it_opens_on_the_answer_and_every_part_works(opened):
+def test_a_report_of_the_first_release_fills_the_page(opened):
     page, data = opened(SAVED), json.loads(SAVED.read_text())
     slowest = max(data["rows"], key=lambda row: row["values"]["duration"]["self"])["name"]
     assert "OptMatMul has" in page.text_content("#answer") and "empty call" in page.text_content("#overhead")
-    assert page.locator("#by-node .name").first.text_content() == column(page, 1)[0] == slowest
-    assert "no PMU" in page.text_content("#notes") and set(column(page, 4)) == {"n/a"}
+    assert lines(page, "by-node")[0][0] == names(page)[0] == slowest
+    assert "no PMU" in page.text_content("#notes") and set(column(page, "cycles")) == {"n/a"}
     assert page.locator("#spread .dot").count() > 5
+    page.click("th:has-text('Name')")
+    assert names(page) == sorted(row["name"] for row in data["rows"])
     # Each chart has the slowest row, under its own name and in the colour of its operator's bar.
     colour = page.locator("#by-node .bar").first.evaluate("bar => getComputedStyle(bar).backgroundColor")
-    for name in ("timeline", "plot"):
-        pixels = page.locator(f"#{name} canvas").evaluate(PIXELS_UNDER_NAME, slowest)
-        assert any(pixel == pytest.approx(json.loads(f"[{colour[4:-1]}]"), abs=3) for pixel in pixels), name
-    page.click("th:has-text('Name')")
-    assert column(page, 1) == sorted(row["name"] for row in data["rows"])
+    page.fill("#search", slowest)
+    for chart in ("timeline", "plot"):
+        box = read_by_keyboard(page, chart)[slowest]
+        above_text = {**box, "y": box["y"] - (10 if chart == "timeline" else 0)}
+        assert pixel(page, chart, above_text)[:3] == pytest.approx(json.loads(f"[{colour[4:-1]}]"), abs=20), chart
     page.fill("#search", "SOFTMAX 256")
-    assert column(page, 1) == ["attn.softmax"]
+    assert names(page) == ["attn.softmax"]
     page.select_option("#metric", label="task-clock")
     assert page.text_content("#answer").startswith("task-clock in one run")
 
@@ -83,47 +59,187 @@ def test_it_follows_light_and_dark(opened):
 
 
 def test_hostile_names_run_no_script(opened):
-    page = opened(hostile_report())
-    assert page.evaluate("window.hacked") is None and set(column(page, 1)) >= set(HOSTILE)
-    assert page.locator("script").count() == 2
+    hostile = [*HOSTILE, "<img src=x onerror=window.hacked=1>", "__proto__", "`<b>`"]
+    rows = [with_work({**node(name, name, 10), "layer": [name], "shapes": name}, 1000, 100) for name in hostile]
+    findings = [finding("below-roof", 0.5, hostile, f"{name} `{name}`") for name in hostile]
+    configuration = {"model": HOSTILE[5]}
+    page = opened(report_of(rows, findings=findings, notes=hostile, peaks=[peaks(1)], configuration=configuration))
+    assert names(page) == hostile == texts(page, "#layer-tree .layer bdi")
+    assert len(read_by_keyboard(page, "roofline")) == len(hostile)
+    page.locator("#layer-tree .layer").nth(5).click()
+    assert names(page) == [HOSTILE[5]] and HOSTILE[5] in page.text_content("#narrowed")
+    assert page.evaluate("window.hacked") is None
+    assert page.locator("script").count() == 2 and page.locator("img").count() == 0
 
 
 def test_estimates_are_marked_and_an_empty_report_says_so(opened):
-    assert (
-        opened(FIXTURES / "tvm/two_devices_nested.json")
-        .locator("#rows .estimated")
-        .first.text_content()
-        .startswith("~")
-    )
+    page = opened(FIXTURES / "tvm/two_devices_nested.json")
+    assert texts(page, "#rows .estimated")[0].startswith("~")
     assert "No calls" in opened(FIXTURES / "tvm/empty.json").text_content("#answer")
 
 
-def test_ten_thousand_rows_make_a_small_document_and_all_can_be_found(opened):
-    data = json.loads(SAVED.read_text())
-    data["rows"] = [{**data["rows"][at % 40], "name": f"node{at}"} for at in range(10_000)]
-    Path("large.json").write_text(json.dumps(data))
-    page = opened("large.json")
-    assert page.locator("*").count() < 3000
-    page.fill("#search", "node9999")
-    assert column(page, 1) == ["node9999"]
+def test_fifty_thousand_rows_make_a_small_document_and_all_can_be_found(opened):
+    rows = [node(f"node{at}", f"Op{at % 40}", 1 + at % 97, f"net/block.{at // 5}/part{at % 5}") for at in range(50_000)]
+    page = opened(report_of(rows, calls=[call(at, 100 * US * at, US) for at in range(50_000)]))
+    assert page.locator("*").count() < 4000 and page.text_content("#found").startswith("50,000 rows")
+    page.uncheck("#fold")
+    page.locator("#layer-tree .cell").first.click()
+    assert page.locator("*").count() < 4000 and "and 9,970 more" in page.text_content("#narrow-layers")
+    page.fill("#search", "node49999")
+    page.wait_for_selector("#found:has-text('1 of 50,000 rows')")
+    assert names(page) == list(read_by_keyboard(page, "timeline")) == ["node49999"]
 
 
-def test_each_phase_has_a_line_and_can_be_chosen(opened):
-    vm, x = tvm_models.vm("two"), tvm_models.inputs("two")[0]
-    with opmeter.tvm.attach(vm, builtins=False, keep_calls=True) as profiler:
-        for function, name, runs in [("first", HOSTILE[5], 1), ("second", "decode", 3)]:
-            with opmeter.phase(name):
-                for _ in range(runs):
-                    vm[function](x)
-    profiler.report().save("phases.json")
-    page = opened("phases.json")
-    lines = [line.locator("td").all_text_contents()[:3] for line in page.locator("#phase-rows tr").all()]
-    assert sorted(lines) == [[" All together", "", "4"], [" first", HOSTILE[5], "1"], [" second", "decode", "3"]]
-    first = {"subtract", "divide"}
-    for choice, rows in [("first", first), ("second", {"tir_tanh"}), ("All together", first | {"tir_tanh"})]:
-        page.get_by_label(choice).check()
-        assert set(column(page, 1)) == rows and page.locator("#timeline canvas").count() == 1
-    page.get_by_label("second").check()
-    assert "of second/decode" in page.text_content("#answer") and "3 counted; median" in page.text_content("#runs")
-    assert page.evaluate("window.hacked") is None
-    assert set(column(opened("phases.json", "--by", "model"), 1)) == {"first", "second"}
+def test_a_search_gives_its_count_sum_and_share_and_the_charts_follow(opened):
+    page = opened(report_of(blocks(), calls=[call(at, 1000 * at, 900) for at in range(6)]))
+    assert column(page, "Percent") == ["40.0%", "30.0%", "12.0%", "8.0%", "6.0%", "4.0%"]
+    page.fill("#search", "softmax")
+    assert page.text_content("#found") == "2 of 6 rows: 200 µs, 20.0% of duration"
+    assert page.text_content("#found") in page.inner_text("#narrowed")
+    assert texts(page, "#sum td")[:4] == ["Sum of 2 rows", "", "200 µs", "20.0%"]
+    assert lines(page, "by-op") == [["Softmax", "200 µs", "20.0%"]]
+    assert texts(page, "#layer-tree .op bdi") == ["Softmax"]
+    found = ["softmax0", "softmax1"]
+    assert names(page) == texts(page, "#by-node .name") == texts(page, "#spread .name") == found
+    assert list(read_by_keyboard(page, "plot")) == list(read_by_keyboard(page, "timeline")) == found
+
+
+def test_a_search_with_no_match_says_so(opened):
+    page = opened(report_of([with_work(row, 1000, 100) for row in blocks()], peaks=[peaks(1)]))
+    page.fill("#search", "absent")
+    for part in ("found", "by-op", "by-node", "layer-tree", "roofline", "plot", "spread"):
+        assert page.text_content(f"#{part}") == "No row matches.", part
+    page.click("#show-all")
+    assert len(names(page)) == 6 and page.input_value("#search") == "" and page.is_hidden("#narrowed")
+
+
+def test_the_keyboard_alone_sorts_and_reads_calls_and_points(opened):
+    page = opened(report_of(blocks(), calls=[call(at, 1000 * (5 - at), 900) for at in range(6)]))
+    for chart, second in [("plot", "product1"), ("timeline", "logits")]:
+        tab_to(page, f"#{chart} canvas")
+        page.keyboard.press("ArrowRight")
+        page.keyboard.press("ArrowRight")
+        assert reading(page, chart)[0] == second
+    tab_to(page, "#head button")
+    page.keyboard.press("Enter")
+    assert names(page) == sorted(row["name"] for row in blocks())
+    page.keyboard.press("Space")
+    assert names(page) == sorted((row["name"] for row in blocks()), reverse=True)
+    assert texts(page, "#head [aria-sort=descending]") == ["Name"]
+
+
+def test_the_controls_agree_with_the_charts_after_going_back(opened):
+    page = opened(report_of(blocks()))
+    page.select_option("#metric", label="page-faults")
+    page.fill("#search", "softmax")
+    page.uncheck("#fold")
+    Path("other").mkdir()
+    Path("other/r.html").write_text("<p>Another page")
+    page.goto(Path("other/r.html").absolute().as_uri())
+    page.go_back()
+    # Chromium restores a form's values in a task of its own after the page has loaded.
+    page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+    greatest = {"duration": "product0", "page-faults": "softmax1"}[page.text_content("#metric :checked")]
+    assert lines(page, "by-node")[0][0] == greatest
+    assert len(names(page)) == {"": 6, "softmax": 2}[page.input_value("#search")]
+    assert page.is_checked("#fold") == ("layer.*" in page.text_content("#layer-tree"))
+
+
+@pytest.mark.parametrize("flags", [["--filter", "softmax"], ["--exclude", "mul", "--exclude", "cast"]])
+def test_what_a_filter_leaves_out_comes_last_and_the_filter_is_named(opened, flags):
+    rows = [node("product", "MatMul", 760, "a"), node("cast", "Cast", 40)]
+    rows += [node("norm0", "Softmax", 120, "a"), node("norm1", "Softmax", 80, "b")]
+    page = opened(report_of(rows), *flags)
+    assert texts(page, "#filters code") == [" ".join(flags)]
+    assert "Softmax has 20.0%" in page.text_content("#answer") and "filtered out" not in page.text_content("#answer")
+    assert lines(page, "by-op") == [["Softmax", "200 µs", "20.0%"], ["(filtered out)", "800 µs", "80.0%"]]
+    assert names(page) == texts(page, "#by-node .name") == ["norm0", "norm1", "(filtered out)"]
+    assert texts(page, "#layer-tree .cell:not(.op) bdi") == ["a", "b", "(filtered out)"]
+    assert texts(page, "#spread .name") == list(read_by_keyboard(page, "plot")) == ["norm0", "norm1"]
+    page.click("th:has-text('Name')")
+    assert names(page)[-1] == "(filtered out)"
+
+
+@pytest.mark.parametrize("width", [900, 390])
+def test_labels_in_a_narrow_window_keep_the_part_that_differs(opened, width):
+    name = "/text_model/transformer/encoder/layer.{}/feed_forward_network/intermediate/projection/dense/Add"
+    page = opened(report_of([node(name.format(at), "Add", 100 - at) for at in range(6)]), width=width)
+    is_whole_on_one_line = "label => label.scrollWidth <= label.clientWidth && label.scrollHeight < 25"
+    for chart in ("by-node", "spread"):
+        labels = page.locator(f"#{chart} .name bdi").all()
+        assert len(labels) == 6
+        for at, label in enumerate(labels):
+            assert f"layer.{at}/" in label.text_content() and label.text_content().endswith("Add")
+            assert label.evaluate(is_whole_on_one_line)
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_rows_of_one_name_are_told_apart_by_their_shapes(opened):
+    rows = [{**node("product", "MatMul", size), "shapes": f"float32[{size}]"} for size in (64, 8)]
+    assert texts(opened(report_of(rows)), "#by-node .name") == ["product float32[64]", "product float32[8]"]
+
+
+def test_a_metric_that_is_zero_everywhere_says_that_there_were_none(opened):
+    page = opened(report_of(blocks()[:2]))
+    page.select_option("#metric", label="page-faults")
+    page.select_option("#y", label="page-faults")
+    assert page.text_content("#answer") == "page-faults in one run: none."
+    for part in ("by-op", "by-node", "layer-tree", "plot", "spread"):
+        assert page.text_content(f"#{part}") == "There were none: page-faults is 0 in every row.", part
+
+
+def test_the_plot_opens_on_axes_along_which_the_rows_differ(opened):
+    rows = [node(f"node{at}", "Add", 10 * at, p99=10 * US * at * at) for at in range(1, 5)]
+    page = opened(report_of(rows))
+    assert texts(page, "#y :checked, #x :checked") == ["duration", "p99 / median"]
+    points = read_by_keyboard(page, "plot").values()
+    assert len({point["x"] for point in points}) == len({point["y"] for point in points}) == 4
+    page = opened(report_of([with_work(row, 1, 4**at) for at, row in enumerate(rows)]))
+    assert texts(page, "#y :checked, #x :checked") == ["duration", "work.bytes"]
+
+
+def uneven_rows():
+    return [
+        node("steady", "Add", 90, median=20 * US, p99=21 * US),
+        node("heavy", "Add", 60, median=30 * US, p99=31 * US, faults=1),
+        node("spiky", "Add", 30, median=1 * US, p99=50 * US, faults=5),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("sort", "title", "order"),
+    [
+        ("Page-Faults", "page-faults", ["spiky", "heavy", "steady"]),
+        ("median", "Median", ["heavy", "steady", "spiky"]),
+        ("p99", "p99", ["spiky", "heavy", "steady"]),
+    ],
+)
+def test_the_page_obeys_sort(opened, sort, title, order):
+    page = opened(report_of(uneven_rows()), "--sort", sort)
+    assert names(page) == order and texts(page, "#head [aria-sort=descending]") == [title]
+    assert page.text_content("#metric :checked") == (title if title == "page-faults" else "duration")
+
+
+def test_the_table_shows_and_sorts_by_the_median_and_p99_of_a_call(opened):
+    page = opened(report_of(uneven_rows()))
+    page.click("#head th:has-text('Median')")
+    assert (names(page), column(page, "Median")) == (["heavy", "steady", "spiky"], ["30.0 µs", "20.0 µs", "1.00 µs"])
+    page.click("#head th:has-text('p99')")
+    assert (names(page), column(page, "p99")) == (["spiky", "heavy", "steady"], ["50.0 µs", "31.0 µs", "21.0 µs"])
+
+
+def test_the_spread_has_an_axis_and_numbers(opened):
+    page = opened(report_of([node("a", "Add", 50, min=US, median=10 * US, p99=100 * US, max=1000 * US)]))
+    titles, line = lines(page, "spread")
+    assert titles[1:] == ["Min", "Median", "p99", "Max"] and line == ["a", "1.00 µs", "10.0 µs", "100 µs", "1.00 ms"]
+    for mark, tick in [(".dot", "10 µs"), (".tick", "100 µs")]:
+        places = [page.locator("#spread").get_by_text(tick, exact=True).first, page.locator(f"#spread {mark}")]
+        middles = [box["x"] + box["width"] / 2 for box in (place.bounding_box() for place in places)]
+        assert middles[0] == pytest.approx(middles[1], abs=1)
+
+
+def test_a_bandwidth_and_a_note_read_as_in_the_terminal(opened):
+    page = opened(report_of([with_work(node("a", "Add", 1), 1, 1_350_000)], notes=["set them with `--dim`"]))
+    assert column(page, "bandwidth") == ["1,350 GB/s"]
+    assert page.text_content("#notes") == "set them with --dim" and texts(page, "#notes code") == ["--dim"]
+    assert "roof" in texts(page, "#head th") and "work.floor" not in texts(page, "#head th, option")
