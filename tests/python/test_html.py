@@ -113,6 +113,16 @@ def test_a_search_with_no_match_says_so(opened):
     assert len(names(page)) == 6 and page.input_value("#search") == "" and page.is_hidden("#narrowed")
 
 
+def test_the_table_stays_in_its_place_while_a_search_changes_the_charts_above_it(opened):
+    rows = [node(f"{kind}{at}", kind, 10, f"{kind}/{at}") for kind in ("add", "mul") for at in range(60)]
+    page = opened(report_of(rows))
+    page.locator("#found").evaluate("it => it.scrollIntoView()")
+    top = page.locator("#found").bounding_box()["y"]
+    page.click("#search")
+    page.keyboard.type("mul59")
+    assert names(page) == ["mul59"] and page.locator("#found").bounding_box()["y"] == pytest.approx(top, abs=3)
+
+
 def test_the_keyboard_alone_sorts_and_reads_calls_and_points(opened):
     page = opened(report_of(blocks(), calls=[call(at, 1000 * (5 - at), 900) for at in range(6)]))
     for chart, second in [("plot", "product1"), ("timeline", "logits")]:

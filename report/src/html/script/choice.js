@@ -59,7 +59,9 @@ function choose(changes) {
   const { section } = choice;
   section.slowestFirst ??= sortedBy(section.rows, row => figureOf(row, lead));
   shownRows = section.slowestFirst.filter(rowFilter());
-  for (const draw of parts) draw();
+  keepingPlace(() => {
+    for (const draw of parts) draw();
+  });
 }
 
 /** A finding is about one phase, so it is dropped. The layer stays if the new section has it too. */

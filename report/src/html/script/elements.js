@@ -35,3 +35,19 @@ const disturbedMark = () => element("span", { className: "disturbed", title: DIS
 function fillMenu(id, options) {
   for (const [title, value] of options) byId(id).append(element("option", { value }, title));
 }
+
+/** The card that the reader is at: the one with the focus if that is in view, or else the one in the middle. */
+function cardBeingRead() {
+  const reaches = (card, y) => card.getBoundingClientRect().bottom > y;
+  const focused = document.querySelector("section:focus-within");
+  if (focused && reaches(focused, 0) && focused.getBoundingClientRect().top < innerHeight) return focused;
+  return [...document.querySelectorAll("section")].find(card => reaches(card, innerHeight / 2));
+}
+
+/** Changes the page, and scrolls so that the card being read stays in its place as those above it grow or shrink. */
+function keepingPlace(change) {
+  const card = scrollY > 0 ? cardBeingRead() : null;
+  const top = card?.getBoundingClientRect().top;
+  change();
+  if (card) scrollBy(0, card.getBoundingClientRect().top - top);
+}

@@ -86,7 +86,9 @@ function labelRoofs({ slopes, flat }) {
     back = isCrowded && !isUnder ? back + roofline.pen.measureText(before.text).width + 20 : FIRST_BACK;
     labelRoof(slope, back, isUnder ? -12 : 4);
   }
-  labelRoof(flat, 0, 13);
+  // Points gather under the flat roof's right end, so its text stands at the left one.
+  const room = flat.to[0] - flat.from[0] - roofline.pen.measureText(flat.text).width;
+  labelRoof(flat, Math.max(0, room), 6);
 }
 
 function limitInWords(row) {

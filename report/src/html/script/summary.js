@@ -3,9 +3,10 @@
 function totalInWords(metric) {
   const run = choice.section.label ? `run of ${choice.section.label}` : "run";
   const averaged = choice.section === whole && phases.length ? ", averaged over all phases" : "";
+  if (metric.total === null) return `${metric.name} has no value for a whole ${run}.`;
   let total = quantity(metric.total, metric.unit);
   if (metric.coverage) total += ` (known for ${percent(metric.coverage)} of the time)`;
-  else if (metric.total !== null && metric.status !== "exact") total += ` (${metric.status})`;
+  else if (metric.status !== "exact") total += ` (${metric.status})`;
   if (metric.name === "duration") return `One ${run}${averaged && `${averaged},`} takes ${total}.`;
   return `${metric.name} in one ${run}${averaged}: ${metric.isAdditive && metric.total === 0 ? "none" : total}.`;
 }
