@@ -56,7 +56,8 @@ def report_of(rows, **fields):
     for name, (unit, expression, *_) in FORMULAS.items() if "work.flops" in totals else []:
         metrics.append({"name": name, "unit": unit, "aggregation": "none", "expression": expression})
     head = {"format": "opmeter-report", "version": 1}
-    return {**head, "metrics": metrics, "rows": rows, "totals": totals, "findings": [], **fields}
+    # Only a regrouped report is sure to keep the findings that it was given.
+    return {**head, "metrics": metrics, "rows": rows, "totals": totals, "is_regrouped": "findings" in fields, **fields}
 
 
 def phase(name, rows, threads=1):

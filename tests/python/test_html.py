@@ -173,12 +173,15 @@ def test_what_a_filter_leaves_out_comes_last_and_the_filter_is_named(opened, fla
 @pytest.mark.parametrize("width", [900, 390])
 def test_labels_in_a_narrow_window_keep_the_part_that_differs(opened, width):
     name = "/text_model/transformer/encoder/layer.{}/feed_forward_network/intermediate/projection/dense/Add"
-    page = opened(report_of([node(name.format(at), "Add", 100 - at) for at in range(6)]), width=width)
+    rows = [node(name.format(at), "Add", 100 - at) for at in range(6)]
+    # These part from the six early on, which must not make the six keep their beginnings.
+    rows += [node(other, "Gemm", 1) for other in ("/head/Gemm", "/text_model/pool", "/text_model/transformer/norm")]
+    page = opened(report_of(rows), width=width)
     is_whole_on_one_line = "label => label.scrollWidth <= label.clientWidth && label.scrollHeight < 25"
     for chart in ("by-node", "spread"):
         labels = page.locator(f"#{chart} .name bdi").all()
-        assert len(labels) == 6
-        for at, label in enumerate(labels):
+        assert len(labels) == 9
+        for at, label in enumerate(labels[:6]):
             assert f"layer.{at}/" in label.text_content() and label.text_content().endswith("Add")
             assert label.evaluate(is_whole_on_one_line)
     assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -236,6 +239,14 @@ def test_the_table_shows_and_sorts_by_the_median_and_p99_of_a_call(opened):
     assert (names(page), column(page, "Median")) == (["heavy", "steady", "spiky"], ["30.0 µs", "20.0 µs", "1.00 µs"])
     page.click("#head th:has-text('p99')")
     assert (names(page), column(page, "p99")) == (["spiky", "heavy", "steady"], ["50.0 µs", "31.0 µs", "21.0 µs"])
+
+
+def test_a_row_that_ranks_high_only_through_a_few_slow_calls_is_marked(opened):
+    steady = node("steady", "Add", 50, calls=10, mean=5 * US, median=5 * US)
+    held_up = node("held up", "Add", 100, calls=10, mean=10 * US, median=US)
+    page = opened(report_of([steady, held_up]))
+    for part in ("rows", "by-node", "spread"):
+        assert texts(page, f"#{part} .name") == ["!held up", "steady"], part
 
 
 def test_the_spread_has_an_axis_and_numbers(opened):

@@ -1,9 +1,11 @@
 """The page's findings, phases and layers, in real headless Chromium."""
 
+from pathlib import Path
+
 import pytest
 import tvm_models
 from html_pages import blocks, finding, names, node, peaks, phase, report_of, tab_to, texts, with_work, written
-from support import HOSTILE
+from support import HOSTILE, checked, installed, minilm
 
 import opmeter.tvm
 
@@ -50,6 +52,18 @@ def test_the_page_opens_with_the_findings_in_their_order(opened):
     assert rows == ["product0 product1", "softmax0 softmax1 logits and 1 more", ""]
 
 
+def test_minilm_gets_its_findings_its_six_blocks_and_a_roofline(opened):
+    installed("run", minilm(), "--dim", "sequence_length=16", "--runs", 3, "-o", "minilm.json")
+    page, data = opened("minilm.json"), checked(Path("minilm.json"))
+    assert texts(page, ".finding-text") == [it["text"].replace("`", "") for it in data["findings"]]
+    assert any(text.startswith("layer.* ×6") for text in layers(page))  # noqa: RUF001
+    page.fill("#search", "layer.0/intermediate/dense/MatMul")
+    page.press("#roofline canvas", "Home")
+    # It takes 16 by 384 floats and weights of 384 by 1536, and gives 16 by 1536.
+    intensity = 2 * 16 * 384 * 1536 / (4 * (16 * 384 + 384 * 1536 + 16 * 1536))
+    assert f"at {intensity:.2f} FLOP/B" in page.text_content("#roofline .readout")
+
+
 def test_choosing_a_finding_narrows_the_page_to_its_rows(opened):
     page = opened(report_of(blocks(), findings=FINDINGS))
     assert page.locator("#findings button").count() == 2
@@ -68,7 +82,7 @@ def test_findings_whose_rows_were_grouped_away_stay_but_cannot_be_chosen(opened)
     page = opened(report_of(blocks(), findings=FINDINGS), "--by", "op")
     assert len(texts(page, "#findings .kind")) == 3 and page.locator("#findings button").count() == 0
     assert "before any grouping" in page.text_content("#findings-remark")
-    assert opened(report_of(blocks())).text_content("#findings-remark") == "Nothing stands out."
+    assert opened(report_of(blocks(), findings=[])).text_content("#findings-remark") == "Nothing stands out."
 
 
 def test_every_part_follows_the_phase(opened):

@@ -2,8 +2,9 @@
 
 use super::rows::{PageMetric, PageRow, is_shown};
 use super::runs::{PageRun, kept_runs};
-use crate::phases::{label, model_name, phase_name};
-use crate::table::{SWEEP, unprofiled_run, weight};
+use crate::findings;
+use crate::phases::{is_sweep, label, model_name, phase_name};
+use crate::table::{unprofiled_run, weight};
 use crate::text::{left_out, plain, primary, unprofiled};
 use crate::view::View;
 use indexmap::IndexMap;
@@ -23,7 +24,7 @@ pub struct Page<'a> {
     /// What `--sort` gave: a metric's name, `median` or `p99`.
     sort: Option<&'a str>,
     filters: String,
-    findings: Option<Vec<&'a Finding>>,
+    findings: Vec<Finding>,
     is_regrouped: bool,
     peaks: &'a [Peaks],
     kept_runs: Vec<PageRun>,
@@ -66,12 +67,12 @@ impl<'a> Page<'a> {
         Self {
             whole,
             phases: phases.iter().map(|phase| Phase::of(report, phase)).collect(),
-            is_sweep: report.configuration.contains_key(SWEEP),
+            is_sweep: is_sweep(report),
             opens_on_whole: view.is_by_runs(),
             lead: report.metrics.iter().filter(|metric| is_shown(metric)).position(|metric| Some(&metric.name) == lead),
             sort: sort.and_then(|name| report.metric(name)).map(|metric| metric.name.as_str()).or(sort),
             filters: view.filters_in_words(),
-            findings: findings(report),
+            findings: report.findings.clone().unwrap_or_else(|| findings::find(report)),
             is_regrouped: report.is_regrouped,
             peaks: &report.peaks,
             kept_runs: kept_runs(report),
@@ -79,13 +80,6 @@ impl<'a> Page<'a> {
             configuration: report.configuration.iter().map(|(key, value)| (key.as_str(), plain(value))).collect(),
         }
     }
-}
-
-/// Without those about a phase that a view has left out.
-fn findings(report: &Report) -> Option<Vec<&Finding>> {
-    let labels: Vec<_> = report.phases.iter().map(label).collect();
-    let is_here = |finding: &&Finding| finding.phase.as_ref().is_none_or(|phase| labels.contains(phase));
-    Some(report.findings.as_ref()?.iter().filter(is_here).collect())
 }
 
 impl Section {

@@ -1,6 +1,7 @@
 //! The page's metrics and rows. Every number is in its metric's unit.
 
-use crate::table::is_too_short;
+use crate::disturbed::is_disturbed;
+use crate::overhead::is_too_short;
 use crate::text::{has_overlap, tensors};
 use crate::view::FILTERED;
 use indexmap::IndexMap;
@@ -135,7 +136,6 @@ impl Limit {
 
 impl PageRow {
     pub fn of(row: &Row, metrics: &[Metric], totals: &IndexMap<String, Total>) -> Self {
-        let _ = totals;
         let mut shown = Self {
             name: row.name.clone(),
             op: row.op.clone(),
@@ -147,6 +147,7 @@ impl PageRow {
             weights: row.weights.as_ref().and_then(PageTensors::of),
             limit: row.work.as_ref().and_then(Limit::of),
             is_rest: row.name == FILTERED,
+            is_disturbed: is_disturbed(row, totals),
             ..Self::default()
         };
         let values = metrics.iter().zip(row.values.values()).filter(|(metric, _)| is_shown(metric));

@@ -54,7 +54,7 @@ function findingElement(finding) {
 }
 
 function findingsRemark(listed) {
-  if (report.findings === null) return "This report has no findings: it was imported, or saved by an older opmeter.";
+  if (!countedMetrics.includes(placeOfMetric("duration"))) return "Findings need the durations of calls.";
   if (!listed.length) return "Nothing stands out.";
   return report.isRegrouped ? "These are about the rows as they were measured, before any grouping or filter." : "";
 }
@@ -62,10 +62,12 @@ function findingsRemark(listed) {
 function listFindings() {
   const { section } = choice;
   const isAboutSection = finding => section === whole || !finding.phase || finding.phase === section.label;
-  const listed = (report.findings ?? []).filter(isAboutSection);
+  const listed = report.findings.filter(isAboutSection);
   findingButtons.clear();
   byId("finding-list").replaceChildren(...listed.map(findingElement));
-  const about = [section.label && `of ${section.label}`, listed.length && "each with the most time that it could win"];
+  const time = phases.length && !report.isSweep ? "all phases' time" : "the time";
+  const key = `with the share of ${time} that each could win at most`;
+  const about = [section.label && `of ${section.label}`, listed.length && key];
   byId("findings-about").textContent = about.filter(Boolean).join(", ");
   byId("findings-remark").textContent = findingsRemark(listed);
   sectionOfFindings = section;

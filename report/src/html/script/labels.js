@@ -11,16 +11,23 @@ function partsOfName(name) {
   return pieces.length > MOST_PARTS ? [...pieces.slice(0, MOST_PARTS), pieces.slice(MOST_PARTS).join("")] : pieces;
 }
 
-/** The places of the parts that a name can lose, least telling first. It keeps each part where another leaves it. */
-function sparePlaces(own, all) {
-  const needed = new Set(all.map(other => own.findIndex((part, at) => part !== other[at])));
-  const last = own.length - 1;
-  const namesWith = at => all.filter(other => other.includes(own[at])).length;
-  const spare = [...own.keys()].filter(at => !needed.has(at) && at !== last);
-  spare.sort((a, b) => namesWith(b) - namesWith(a));
-  // The last part says what a node is, so it goes last, and only if the label is not left empty.
-  const keepsAnother = spare.length < last;
-  return keepsAnother && !needed.has(last) ? [...spare, last] : spare;
+/** The places of a name's parts, least telling first: those that most names have, and last of all the node's type. */
+function leastTellingFirst(own, all) {
+  const type = own.findLastIndex((part, at) => part.endsWith("/") && at + 1 < own.length) + 1;
+  const namesWith = own.map((part, at) => (at === type ? 0 : all.filter(other => other.includes(part)).length));
+  return [...own.keys()].sort((a, b) => namesWith[b] - namesWith[a]);
+}
+
+/** How many of the names hold these parts in this order. A label of them could stand for any of those. */
+function namesMatching(kept, all) {
+  const holds = other => {
+    let found = 0;
+    for (const part of other) {
+      if (part === kept[found]) found++;
+    }
+    return found === kept.length;
+  };
+  return all.filter(holds).length;
 }
 
 /** A name in which each stretch of lost parts is an ellipsis, as in `…/layer.3/…/Add`. */
@@ -33,11 +40,13 @@ function withoutParts(own, lost) {
   return text;
 }
 
+/** Loses parts until a name fits, but none that it needs to be told from the others. */
 function shortened(own, all, fits) {
   const lost = new Set();
-  for (const place of sparePlaces(own, all)) {
+  for (const place of leastTellingFirst(own, all)) {
     if (fits(withoutParts(own, lost))) break;
-    lost.add(place);
+    const kept = own.filter((_, at) => at !== place && !lost.has(at));
+    if (kept.length && namesMatching(kept, all) === namesMatching(own, all)) lost.add(place);
   }
   return withoutParts(own, lost);
 }

@@ -2,7 +2,7 @@
 // Choosing a layer zooms into it, and narrows the page to its rows.
 
 const LEVEL_HEIGHT = 26;
-const MOST_LEVELS = 7;
+const MOST_LEVELS = 10;
 /** In pixels. A layer that would be narrower gets no cell. */
 const NARROWEST_CELL = 4;
 const MOST_NARROW_LAYERS = 30;
@@ -39,8 +39,8 @@ function partsOfLayer({ path, rows }) {
 
 /** A layer's name, and how many blocks have been folded into it. */
 function layerTitle({ name, path, rows, isOp, isRemainder }) {
-  if (isOp || isRemainder || !choice.isFolded) return name;
-  const blocks = new Set(rows.map(row => row.layer?.[path.length - 1]));
+  if (isOp || isRemainder || !choice.isFolded || !name.includes("*")) return name;
+  const blocks = new Set(rows.map(row => row.layer?.slice(0, path.length).join("/")));
   return blocks.size > 1 ? `${name} ×${count(blocks.size)}` : name;
 }
 

@@ -74,17 +74,24 @@ function labelRoof({ text, from, to }, back, lift) {
   pen.restore();
 }
 
-/** Where a slope is too near to the one before, its text goes under it if it is the last, and otherwise further down. */
+/** Whether so many lines of text fit between two slopes. They do where there is no other. */
+function hasRoomBetween(slope, other, lines) {
+  const sine = Math.sin(Math.atan2(slope.from[1] - slope.to[1], slope.to[0] - slope.from[0]));
+  return !other || Math.abs(slope.to[0] - other.to[0]) * sine >= 15 * lines;
+}
+
+/** A slope's text goes above it, or else under it. With no room on either side, it goes further down the slope. */
 function labelRoofs({ slopes, flat }) {
-  const FIRST_BACK = 24;
-  let back = FIRST_BACK;
+  const NEAR_THE_TOP = 24;
+  let back = NEAR_THE_TOP;
+  let wasUnder = false;
   for (const [at, slope] of slopes.entries()) {
     const before = slopes[at - 1];
-    const sine = Math.sin(Math.atan2(slope.from[1] - slope.to[1], slope.to[0] - slope.from[0]));
-    const isCrowded = before && (slope.to[0] - before.to[0]) * sine < 15;
-    const isUnder = isCrowded && at === slopes.length - 1;
-    back = isCrowded && !isUnder ? back + roofline.pen.measureText(before.text).width + 20 : FIRST_BACK;
+    const fitsAbove = hasRoomBetween(slope, before, wasUnder ? 2 : 1);
+    const isUnder = !fitsAbove && hasRoomBetween(slope, slopes[at + 1], 1);
+    back = !fitsAbove && !isUnder ? back + roofline.pen.measureText(before.text).width + 20 : NEAR_THE_TOP;
     labelRoof(slope, back, isUnder ? -12 : 4);
+    wasUnder = isUnder;
   }
   // Points gather under the flat roof's right end, so its text stands at the left one.
   const room = flat.to[0] - flat.from[0] - roofline.pen.measureText(flat.text).width;

@@ -32,7 +32,7 @@ function logTicks(low, high, most, unit) {
     ticks.push(...factors.map(factor => factor * base ** power));
   }
   const inside = ticks.filter(tick => tick >= low && tick <= high);
-  return inside.length >= 2 || high > 10 * low ? inside : evenTicks(low, high, most - 1, unit);
+  return inside.length >= 3 || high > 5 * low ? inside : evenTicks(low, high, most, unit);
 }
 
 function linearScale(values, unit) {

@@ -3,7 +3,7 @@
 const timeline = new Chart("timeline", "Timeline",
   "Point at a call, or step with the arrow keys. Double-click or Enter zooms to it; " +
   "Ctrl and the wheel, + and − zoom; dragging pans; 0 shows the whole run.");
-const AXIS_HEIGHT = 20;
+const AXIS_HEIGHT = 23;
 /** Browsers refuse a canvas much taller than this, so more lanes than fit become thinner. */
 const TALLEST_CANVAS = 8000;
 /** In nanoseconds. */
@@ -77,8 +77,8 @@ function drawTimeAxis(x) {
   for (const [at, tick] of ticks.entries()) {
     let text = tickText(tick, "ns");
     if (isDeep) text = at ? `+${tickText(tick - ticks[0], "ns")}` : `${Number((tick / 1e6).toFixed(6))} ms`;
-    timeline.writeCentred(text, x(tick), 11);
-    timeline.fill(timeline.inks.line, { left: Math.round(x(tick)), top: 15, width: 1, height: timeline.height });
+    timeline.writeCentred(text, x(tick), 14);
+    timeline.fill(timeline.inks.line, { left: Math.round(x(tick)), top: 18, width: 1, height: timeline.height });
   }
 }
 
