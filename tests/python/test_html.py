@@ -123,6 +123,17 @@ def test_the_table_stays_in_its_place_while_a_search_changes_the_charts_above_it
     assert names(page) == ["mul59"] and page.locator("#found").bounding_box()["y"] == pytest.approx(top, abs=3)
 
 
+def test_more_rows_are_shown_on_request_and_sorting_starts_from_the_top(opened):
+    page = opened(report_of([node(f"node{at}", "Add", 1 + at) for at in range(130)]))
+    assert len(names(page)) == 100 and page.text_content("#more") == "Show more (30 left)"
+    page.click("#more")
+    assert len(names(page)) == 130 and page.is_hidden("#more")
+    page.locator("#rows tr").last.scroll_into_view_if_needed()
+    page.click("#head th:has-text('Name')")
+    head, first = page.locator("#head").bounding_box(), page.locator("#rows tr").first.bounding_box()
+    assert first["y"] == pytest.approx(head["y"] + head["height"], abs=1)
+
+
 def test_the_keyboard_alone_sorts_and_reads_calls_and_points(opened):
     page = opened(report_of(blocks(), calls=[call(at, 1000 * (5 - at), 900) for at in range(6)]))
     for chart, second in [("plot", "product1"), ("timeline", "logits")]:

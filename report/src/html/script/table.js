@@ -94,7 +94,7 @@ function headCell(column, place, isSorted) {
   return element("th", properties, element("button", {}, column.title));
 }
 
-function drawTable() {
+function fillTable() {
   if (table.metric !== choice.metric) {
     Object.assign(table, { metric: choice.metric, sortedBy: columnOfMetric(choice.metric), isAscending: false });
   }
@@ -112,11 +112,16 @@ function drawTable() {
   byId("more").textContent = `Show more (${count(rows.length - lines.length)} left)`;
 }
 
+function drawTable() {
+  fillTable();
+  byId("table").parentElement.scrollTop = 0;
+}
+
 function setUpTable() {
   const metric = placeOfMetric(report.sort);
   table.sortedBy = metric === null ? report.sort?.toLowerCase() : columnOfMetric(metric);
   byId("more").onclick = () => {
     table.length += MORE_ROWS;
-    drawTable();
+    fillTable();
   };
 }
