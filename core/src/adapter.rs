@@ -3,6 +3,7 @@
 use crate::config::{Config, Settings};
 use crate::error::Result;
 use crate::executor::Executor;
+use crate::flow::Flow;
 use crate::limits::MAX_PHASES;
 use crate::lock::lock;
 use crate::note::Note;
@@ -15,7 +16,7 @@ use crate::session::{ModelFacts, Overhead, Session};
 use crate::site::{Shapes, Site, SiteData, SiteId, SiteInfo};
 use crate::snapshot::{self, Detail};
 use crate::stats::CallDetails;
-use crate::work::{Flow, Work};
+use crate::work::Work;
 use indexmap::IndexMap;
 use opmeter_sdk::{Need, Tensor};
 use std::sync::atomic::AtomicBool;

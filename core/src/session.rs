@@ -3,6 +3,7 @@
 use crate::config::{Config, Settings};
 use crate::error::Result;
 use crate::executor::{Devices, Executor, HOST_DEVICE};
+use crate::flow::Flow;
 use crate::fork;
 use crate::lock::lock;
 use crate::note::Note;
@@ -11,7 +12,6 @@ use crate::schedule::{Outcome, PlannedRun, Rules, Schedule};
 use crate::site::{Shapes, SiteData, SiteInfo, Sites};
 use crate::stats::{KeepBudget, ThreadStats};
 use crate::waiting::Waiting;
-use crate::work::Flow;
 use indexmap::{IndexMap, IndexSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};

@@ -140,7 +140,7 @@ pub fn keep_phases(report: &mut Report, is_kept: &[bool]) -> Result<()> {
 /// A metric over all of a phase's runs that were not warm-up. Passes and sampling leave runs unmeasured, and those
 /// are taken to be like the others. Where none was measured, their unprofiled time stands in.
 pub fn weight(phase: &ModelPhase, metric: usize) -> Option<f64> {
-    let total = &phase.totals[metric];
+    let (_, total) = phase.totals.get_index(metric)?;
     let runs = phase.runs.counted.saturating_add(phase.runs.unsampled).max(1);
     let mean = match total.sum {
         Some(sum) => sum as f64 / total.runs.max(1) as f64,

@@ -18,7 +18,7 @@ NAN_MODEL = "g (float[2, 3] x) => (float[2, 3] z) { a = Tanh(x) \n b = Sqrt(a) \
 
 def test_the_table_has_every_column_folds_its_tail_and_fits_the_terminal():
     text = cli("run", MODEL, "-e", "page-faults").stdout
-    header = "Name Op Duration Percent Device Count Mean Min Max page-faults Shapes"
+    header = "Name Op Duration Percent Device Count Mean Median p99 Min Max page-faults Shapes"
     assert text.splitlines()[0].split() == header.split()
     assert all(part in text for part in ("more rows)", "\nSum", "\nUnattributed", "\nTotal", "executor=tract"))
     assert "more rows" not in cli("run", MODEL, "--all").stdout

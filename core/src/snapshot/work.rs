@@ -1,9 +1,10 @@
 //! Giving rows the work that their adapter stated.
 
+use crate::flow::Flow;
 use crate::report::{Metric, Row};
 use crate::site::{SiteData, SiteId, SiteInfo};
 use crate::stats::RowCalls;
-use crate::work::{Amount, AmountSum, BYTES, FLOPS, Flow, LIVE_BYTES, OUTPUT_BYTES, WorkSums, is_stated};
+use crate::work::{Amount, AmountSum, BYTES, FLOPS, LIVE_BYTES, OUTPUT_BYTES, WorkSums, is_stated};
 use hashbrown::HashMap;
 use std::sync::Arc;
 

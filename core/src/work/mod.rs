@@ -4,13 +4,11 @@
 //! The formulas for operators, and the machine's peaks, are in the crate `opmeter-work`.
 
 mod call;
-mod flow;
 mod metrics;
 mod totals;
 
 pub use call::{Amount, Work};
 pub(crate) use call::{AmountSum, WorkSums};
-pub use flow::{Flow, Step};
 pub use metrics::{BYTES, FLOOR, FLOPS, LIVE_BYTES, OUTPUT_BYTES, is_of_work, is_stated};
 pub(crate) use metrics::{FORMULAS, STATED, default_names, formula, is_reserved, stated};
 pub use totals::{LEAST_COVERAGE, coverage, total_up};

@@ -6,8 +6,7 @@
 use crate::graph::Graph;
 use hashbrown::HashMap;
 use indexmap::IndexMap;
-use opmeter_core::Site;
-use opmeter_core::work::{Flow, Step};
+use opmeter_core::{Flow, Site, Step};
 use opmeter_onnx::{Described, Structure, is_product};
 use opmeter_work::Attributes;
 use std::collections::VecDeque;

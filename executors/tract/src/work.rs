@@ -1,9 +1,9 @@
 //! The work of tract's optimised operators, and the flow of a plan.
 
 use opmeter::Site;
-use opmeter_core::TensorType;
 use opmeter_core::report::WorkKind;
-use opmeter_core::work::{Flow, Step, Work};
+use opmeter_core::work::Work;
+use opmeter_core::{Flow, Step, TensorType};
 use opmeter_work::{Operands, Rule, elements};
 use tract_linalg::mmm::PackedMatrixStorage;
 use tract_onnx::prelude::*;

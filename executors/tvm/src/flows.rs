@@ -1,7 +1,6 @@
 //! Finding the flow of a VM's function, by watching which buffers the kernels of one run take and write.
 
-use opmeter_core::work::{Flow, Step};
-use opmeter_core::{PerProcess, Profiler, Site, lock};
+use opmeter_core::{Flow, PerProcess, Profiler, Site, Step, lock};
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};

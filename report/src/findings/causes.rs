@@ -6,6 +6,8 @@ use opmeter_work::MOST_OF_ROOF;
 
 /// A call that takes fewer nanoseconds than this spends much of them on being started.
 const SMALL_CALL: f64 = 5000.0;
+/// A view that takes more nanoseconds than this is making a copy.
+const COPYING_VIEW: f64 = 50_000.0;
 /// The share of a row's time from which its page faults are the cause.
 const FAULTING: f64 = 0.25;
 /// CPU time over wall time, below which a row is taken to run on one thread.
@@ -72,7 +74,8 @@ pub fn floor(row: &RowFigures<'_>) -> Option<f64> {
 
 /// `None` where the figures do not say.
 pub fn cause_of(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<Cause> {
-    let is_small = row.calls > 0.0 && (row.is_too_short || row.time < SMALL_CALL * row.calls);
+    let small_call = if row.kind == WorkKind::View { COPYING_VIEW } else { SMALL_CALL };
+    let is_small = row.calls > 0.0 && (row.is_too_short || row.time < small_call * row.calls);
     if is_small {
         // Whoever measures one short function knows that it is short.
         return (!phase.is_function() || row.kind == WorkKind::Given).then_some(Cause::SmallCalls);
@@ -83,7 +86,6 @@ pub fn cause_of(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<Cause>
     if row.page_faults * phase.page_fault_time >= FAULTING * row.time {
         return Some(Cause::Allocation);
     }
-    // A view that takes time is making a copy.
     if matches!(row.kind, WorkKind::Movement | WorkKind::View) {
         return Some(Cause::DataMovement);
     }

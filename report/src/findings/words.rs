@@ -130,7 +130,8 @@ impl Group<'_> {
         Some(match cause {
             Cause::SmallCalls => {
                 let (calls, each) = (count(self.calls()), time(self.time / self.calls()));
-                let of_calls = if self.calls() > 1.0 { format!("{calls} calls of {each} each, ") } else { String::new() };
+                let of_calls =
+                    if self.calls() > 1.0 { format!("{calls} calls of {each} each, ") } else { String::new() };
                 format!("That is {of_calls}too short to do more than get started.")
             }
             Cause::Allocation => {

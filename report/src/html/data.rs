@@ -3,8 +3,9 @@
 use super::rows::{PageMetric, PageRow, is_shown};
 use super::runs::{PageRun, kept_runs};
 use crate::findings;
+use crate::phases::weight;
 use crate::phases::{is_sweep, label, model_name, phase_name};
-use crate::table::{unprofiled_run, weight};
+use crate::table::unprofiled_run;
 use crate::text::{left_out, plain, primary, unprofiled};
 use crate::view::View;
 use indexmap::IndexMap;
@@ -72,7 +73,7 @@ impl<'a> Page<'a> {
             lead: report.metrics.iter().filter(|metric| is_shown(metric)).position(|metric| Some(&metric.name) == lead),
             sort: sort.and_then(|name| report.metric(name)).map(|metric| metric.name.as_str()).or(sort),
             filters: view.filters_in_words(),
-            findings: report.findings.clone().unwrap_or_else(|| findings::find(report)),
+            findings: findings::of(report).into_owned(),
             is_regrouped: report.is_regrouped,
             peaks: &report.peaks,
             kept_runs: kept_runs(report),

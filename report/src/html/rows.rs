@@ -1,9 +1,9 @@
 //! The page's metrics and rows. Every number is in its metric's unit.
 
 use crate::disturbed::is_disturbed;
+use crate::order::FILTERED;
 use crate::overhead::is_too_short;
 use crate::text::{has_overlap, tensors};
-use crate::view::FILTERED;
 use indexmap::IndexMap;
 use opmeter_core::report::{Metric, Number, Row, RowWork, Status, Tensors, Total, WorkKind};
 use opmeter_core::work::{FLOOR, is_stated};

@@ -9,11 +9,10 @@ mod scaling;
 mod summary;
 mod work;
 
-pub use crate::overhead::is_too_short;
-pub use crate::phases::weight;
 pub use summary::unprofiled_run;
 
 use crate::findings;
+use crate::overhead::is_too_short;
 use crate::phases::{as_report, label};
 use crate::text::{grid, printable, wrap};
 use crate::view::View;

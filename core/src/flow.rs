@@ -1,7 +1,7 @@
 //! Live bytes: the memory that the outputs of calls hold while each call runs.
 
-use super::call::Amount;
 use crate::site::Site;
+use crate::work::Amount;
 
 /// The calls of one run of a model in their order, with whose outputs each one takes.
 #[derive(Clone, Default)]
