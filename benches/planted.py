@@ -28,13 +28,17 @@ def floats(*shape: int) -> Any:
     return np.random.default_rng(0).random(shape, np.float32)
 
 
-def in_ort(nodes: str, x: Any, threads: int = 1, has_arena: bool = True, **weights: Any) -> opmeter.Report:
-    """Profiles nodes that lead from `x` to `y`."""
+def model_of(nodes: str, x: Any, weights: dict[str, Any]) -> bytes:
+    """Of nodes that lead from `x` to `y`."""
     model = onnx.parser.parse_model(f"{HEADER} planted (float{list(x.shape)} x) => (float[] y) {{ {nodes} }}")
     model.graph.initializer.extend(onnx.numpy_helper.from_array(values, name) for name, values in weights.items())
+    return bytes(model.SerializeToString())
+
+
+def in_ort(nodes: str, x: Any, threads: int = 1, has_arena: bool = True, **weights: Any) -> opmeter.Report:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.enable_cpu_mem_arena = threads, has_arena
-    return opmeter.ort.profile(model.SerializeToString(), {"x": x}, options=options)
+    return opmeter.ort.profile(model_of(nodes, x, weights), {"x": x}, options=options)
 
 
 def chain(operators: list[str]) -> str:
@@ -59,7 +63,7 @@ def tiny_operators() -> opmeter.Report:
 
 
 def transposes() -> opmeter.Report:
-    # A sum along an axis between them keeps ONNX Runtime from cancelling one against the next.
+    # A sum between them keeps ONNX Runtime from cancelling one against the next.
     turn = "Transpose <perm = [2, 0, 1]>"
     nodes = f"a = {turn}(x) \n b = Add(a, x) \n c = {turn}(b) \n d = Add(c, x) \n y = {turn}(d)"
     return in_ort(nodes, floats(128, 128, 128))
@@ -105,14 +109,16 @@ def beside_a_busy_process() -> opmeter.Report:
         return square_product()
 
 
-def product_in_numpy() -> opmeter.Report:
-    x, y = floats(1024, 1024), floats(1024, 1024)
-    return opmeter.profile_function(lambda: np.matmul(x, x, out=y), flops=2 * 1024**3, bytes=3 * x.nbytes)
+def product_in_a_session() -> opmeter.Report:
+    x, options = floats(1024, 1024), onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model_of("y = MatMul(x, w)", x, {"w": x}), options)
+    return opmeter.profile_function(session.run, None, {"x": x}, flops=2 * 1024**3, bytes=3 * x.nbytes)
 
 
-def sum_in_numpy() -> opmeter.Report:
+def dot_in_numpy() -> opmeter.Report:
     x, y = floats(32 << 20), floats(32 << 20)
-    return opmeter.profile_function(np.add, x, y, y, flops=x.size, bytes=3 * x.nbytes)
+    return opmeter.profile_function(np.dot, x, y, flops=2 * x.size, bytes=2 * x.nbytes)
 
 
 def product_in_python() -> opmeter.Report:
@@ -134,8 +140,8 @@ CASES: list[tuple[Callable[[], opmeter.Report], str]] = [
     (one_of_two_threads, "idle-threads"),
     (beside_a_busy_process, "disturbed"),
     (product_in_python, "below-roof"),
-    (sum_in_numpy, "memory-bound"),
-    (product_in_numpy, "compute-bound"),
+    (dot_in_numpy, "memory-bound"),
+    (product_in_a_session, "compute-bound"),
     # Last, since TVM pins the calling thread.
     (unscheduled_product, "below-roof"),
 ]

@@ -23,6 +23,8 @@ pub struct Described {
 
 /// A node with its neighbours, which are given by their places in the structure.
 pub struct Linked {
+    /// Its own name.
+    pub name: String,
     /// Its operator.
     pub op: String,
     /// `None` if nothing says. It is empty for a node of the outermost module.
@@ -99,7 +101,7 @@ impl Structure {
             let layer = (node.layer.or_else(|| layer_in_path(&node.name)))
                 .or_else(|| layer_in_dotted(&node.name))
                 .or_else(|| layer_in_path(node.outputs.first()?));
-            self.nodes.push(Linked { op: node.op, layer, producers, consumers: Vec::new() });
+            self.nodes.push(Linked { name: node.name.clone(), op: node.op, layer, producers, consumers: Vec::new() });
             self.by_name.insert(node.name, place);
             self.by_output.extend(node.outputs.into_iter().filter(|name| !name.is_empty()).map(|name| (name, place)));
         }

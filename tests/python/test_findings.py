@@ -170,12 +170,16 @@ def test_a_name_stays_text(name):
 
 def test_a_function_gets_rates_from_the_work_that_it_is_given():
     x = np.ones((64, 64), np.float32)
-    report = opmeter.profile_function(np.matmul, x, x, flops=2 * 64**3, bytes=3 * x.nbytes, number=3, metrics="os.cpu-time")
+    report = opmeter.profile_function(
+        np.matmul, x, x, flops=2 * 64**3, bytes=3 * x.nbytes, number=3, metrics="os.cpu-time"
+    )
     values = checked(report)["rows"][0]["values"]
     time = values["duration"]["mean"]
     assert values["gflops"]["value"] == pytest.approx(2 * 64**3 / time)
     assert values["bandwidth"]["value"] == pytest.approx(3 * x.nbytes / time)
-    assert values["roof"]["value"] == pytest.approx(100 * values["gflops"]["value"] / report.peaks[0]["gflops"], rel=0.01)
+    assert values["roof"]["value"] == pytest.approx(
+        100 * values["gflops"]["value"] / report.peaks[0]["gflops"], rel=0.01
+    )
     assert len(values["roof"]["repeats"]) == 5
     only_bytes = opmeter.profile_function(x.copy, bytes=2 * x.nbytes).rows[0]["values"]
     assert only_bytes["gflops"]["status"] == "missing" and only_bytes["roof"]["value"] > 0
@@ -186,7 +190,7 @@ def test_a_function_gets_rates_from_the_work_that_it_is_given():
 
 @pytest.mark.parametrize(
     ("case", "kind"),
-    [("product_in_numpy", "compute-bound"), ("sum_in_numpy", "memory-bound"), ("product_in_python", "below-roof")],
+    [("product_in_a_session", "compute-bound"), ("dot_in_numpy", "memory-bound"), ("product_in_python", "below-roof")],
 )
 def test_a_function_gets_the_same_verdicts(case, kind):
     assert kinds(saved(case))[0] == kind

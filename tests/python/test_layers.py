@@ -41,7 +41,7 @@ def grouped(report, **view):
 def test_each_product_is_in_its_own_module_whatever_was_fused_into_it(exporter, executor):
     rows = exported(exporter, executor).rows
     assert flops_by_layer(rows) == PRODUCTS
-    activations = ["/".join(row["layer"]) for row in rows if "Gelu" in row["op"]]
+    activations = ["/".join(row["layer"]) for row in rows if "Gelu" in row["op"] or row["op"] == "Erf"]
     assert activations == ["blocks.0/act", "blocks.1/act"]
 
 

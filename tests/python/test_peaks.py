@@ -28,7 +28,9 @@ def test_peaks_have_each_cache_of_this_machine_and_are_measured_once():
     assert peaks["threads"] == 1 and peaks["levels"][-1]["name"] == "memory"
 
     # The next process takes what the file says.
-    stored = json.loads(STORED.read_text()) if STORED.exists() else pytest.skip("the machine is too busy to keep its peaks")
+    stored = (
+        json.loads(STORED.read_text()) if STORED.exists() else pytest.skip("the machine is too busy to keep its peaks")
+    )
     stored["peaks"]["gflops"] = 123456.0
     for level in stored["peaks"]["levels"]:
         level["read"] = level["read_write"] = 9999.0

@@ -122,7 +122,9 @@ OPERATORS = {
 
 
 def model_of(nodes, inputs, constants, outputs=("y",)):
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]> g () => () {{ {nodes} }}')
+    model = onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]> g () => () {{ {nodes} }}'
+    )
     for name, values in inputs.items():
         element = onnx.helper.np_dtype_to_tensor_dtype(values.dtype)
         model.graph.input.append(onnx.helper.make_tensor_value_info(name, element, values.shape))

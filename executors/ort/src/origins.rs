@@ -13,11 +13,13 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 /// For fused operators, by a part of their name: the operators of which one is at the heart of what they replace.
-const HEARTS: [(&str, &[&str]); 4] = [
+const HEARTS: [(&str, &[&str]); 6] = [
     ("QuickGelu", &["Sigmoid"]),
     ("Gelu", &["Gelu", "FastGelu", "Erf", "Tanh"]),
     ("LayerNormalization", &["LayerNormalization", "SimplifiedLayerNormalization"]),
     ("Attention", &["Softmax"]),
+    ("Conv", &["Conv", "QLinearConv"]),
+    ("MaxPool", &["MaxPool"]),
 ];
 /// How many nodes after the one that ran last are searched for such a heart.
 const MOST_SEARCHED: usize = 64;
@@ -28,7 +30,9 @@ pub struct Origin {
     /// The place in the structure of the node that it was made from.
     node: Option<usize>,
     /// Whether its name did not lead there.
-    is_guessed: bool,
+    pub is_guessed: bool,
+    /// That node's name.
+    pub name: String,
     pub layer: Vec<String>,
     pub attributes: Attributes,
 }
@@ -46,6 +50,7 @@ pub struct Origins {
     main_graph: Range<usize>,
     /// By the name of their rows.
     known: HashMap<String, Origin>,
+    /// That of the node which was new last, with the place of the last that has one.
     latest: Origin,
     /// The nodes of the main graph in the order of their first calls, by the name of their rows.
     order: IndexMap<String, Site>,
@@ -87,8 +92,9 @@ impl Origins {
     /// `row` is the name of its row, which tells it from its namesakes in other graphs.
     pub fn of(&mut self, row: &str, name: &str, op: &str) -> Origin {
         if !self.known.contains_key(row) {
-            self.latest = self.find(name, op);
-            self.known.insert(row.into(), self.latest.clone());
+            let found = self.find(name, op);
+            self.latest = Origin { node: found.node.or(self.latest.node), ..found.clone() };
+            self.known.insert(row.into(), found);
         }
         self.known[row].clone()
     }
@@ -96,10 +102,14 @@ impl Origins {
     fn find(&mut self, name: &str, op: &str) -> Origin {
         // An optimiser that has no name for a node calls it after its operator, as an earlier one may have done.
         let fits = |&place: &usize| name != op || self.structure.nodes[place].op == op;
-        let by_name = self.structure.origin_of(name).filter(fits);
+        // A node that is made again in another layout has its old name and a token.
+        let remade = name.split_once("_token_").and_then(|(old, _)| self.structure.named(old).filter(|_| old != op));
+        let by_name = self.structure.origin_of(name).filter(fits).or(remade.filter(|&it| !self.is_claimed[it]));
         let Some(mut node) = by_name.or_else(|| self.heart_of(op)) else {
-            // A helper, such as a change of layout, is in the layer of the node before it.
-            return Origin { layer: self.latest.layer.clone(), is_guessed: true, ..Origin::default() };
+            // A helper, such as a change of layout, is in the layer of the node before it, or else of the first.
+            let first = self.main_graph.clone().find(|_| self.known.is_empty());
+            let layer = first.and_then(|first| self.structure.layer(first)).unwrap_or(&self.latest.layer);
+            return Origin { layer: layer.into(), is_guessed: true, ..Origin::default() };
         };
         if is_product(op) {
             node = Some(self.structure.product_before(node)).filter(|&it| !self.is_claimed[it]).unwrap_or(node);
@@ -109,6 +119,7 @@ impl Origins {
         Origin {
             node: Some(node),
             is_guessed: by_name.is_none(),
+            name: self.structure.nodes[node].name.clone(),
             layer: self.structure.layer(node).unwrap_or_default().into(),
             attributes: if is_same_operator { self.attributes[node].clone() } else { Attributes::default() },
         }

@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 use opmeter_core::executor::HOST_DEVICE;
 use opmeter_core::work::Work;
 use opmeter_core::{CallDetails, Profiler, Shapes, Site, SiteInfo, TensorList};
-use opmeter_work::{Operands, onnx_work};
+use opmeter_work::{Attributes, Operands, onnx_work};
 use std::sync::Arc;
 
 /// The providers that do a node's work on the host, before its event stops.
@@ -111,7 +111,7 @@ impl NodeSites {
         let row_name = self.row_name(name, graph);
         let (origin, weights) = (self.origins.of(&row_name, name, &op), self.nodes.weights_of(&call));
         // The time of a call on a device is only that of queueing it, so its work would give false rates.
-        let work = if is_on_host { work_of(&call, weights.as_ref(), &origin) } else { Work::default() };
+        let work = if is_on_host { work_of(&call, weights.as_ref(), &origin, &self.nodes) } else { Work::default() };
         let weights = weights.map(|weights| weights.list()).unwrap_or_else(|| {
             profiler.note("the weights of some nodes are n/a: ONNX Runtime fused them, and shows them to no profiler");
             TensorList::UNKNOWN
@@ -146,14 +146,22 @@ impl NodeSites {
     }
 }
 
-fn work_of(call: &Call<'_>, weights: Option<&Weights>, origin: &Origin) -> Work {
+fn work_of(call: &Call<'_>, weights: Option<&Weights>, origin: &Origin, nodes: &ModelNodes) -> Work {
+    // A fused node whose name leads to no weights has those of the node that it was made from.
+    let of_origin = weights.is_none().then(|| nodes.weights_of(&Call { name: &origin.name, ..*call })).flatten();
+    let weights = weights.or(of_origin.as_ref());
     let operands = Operands {
         inputs: call.inputs,
         outputs: call.outputs,
         weight_bytes: weights.and_then(|weights| weights.bytes).unwrap_or(call.constant_bytes),
         packed_bytes: weights.and_then(Weights::packed_bytes),
     };
-    onnx_work(call.op, &operands, weights.map_or(&[], |weights| &weights.packed), &origin.attributes)
+    let work = onnx_work(call.op, &operands, weights.map_or(&[], |weights| &weights.packed), &origin.attributes);
+    let rests_on_origin = of_origin.is_some() || origin.attributes != Attributes::default();
+    if origin.is_guessed && rests_on_origin {
+        return Work { flops: work.flops.estimated(), bytes: work.bytes.estimated(), ..work };
+    }
+    work
 }
 
 fn wait_site(provider: &str, device: &str, profiler: &Profiler) -> Site {

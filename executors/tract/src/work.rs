@@ -5,7 +5,8 @@ use opmeter_core::report::WorkKind;
 use opmeter_core::work::Work;
 use opmeter_core::{Flow, Step, TensorType};
 use opmeter_work::{Operands, Rule, elements};
-use tract_linalg::mmm::PackedMatrixStorage;
+use tract_linalg::WeightType;
+use tract_linalg::mmm::{MMMInputValue, PackedMatrixStorage};
 use tract_onnx::prelude::*;
 use tract_onnx::tract_core::internal::{Cost, DimLike};
 use tract_onnx::tract_core::ops::cnn::{OptMaxPool, OptSumPool};
@@ -88,8 +89,12 @@ impl NodeCall<'_> {
         Some(TensorType { element: format!("{:?}", tensor.datum_type()), shape, bytes })
     }
 
-    fn bytes_of_packed(&self, matrix: &dyn tract_linalg::mmm::MMMInputValue) -> Option<u64> {
-        self.size(&matrix.format().mem_size(matrix.k().to_dim(), matrix.mn().to_dim()))
+    /// Without the padding of its last panel.
+    fn bytes_of_packed(&self, matrix: &dyn MMMInputValue) -> Option<u64> {
+        match matrix.format().precursor() {
+            WeightType::Plain(element) => Some((matrix.k() * matrix.mn() * element.size_of()) as u64),
+            _ => self.size(&matrix.format().mem_size(matrix.k().to_dim(), matrix.mn().to_dim())),
+        }
     }
 
     /// The size of the weights that a product holds inside itself.

@@ -12,10 +12,11 @@ const COPYING_VIEW: f64 = 50_000.0;
 const FAULTING: f64 = 0.25;
 /// CPU time over wall time, below which a row is taken to run on one thread.
 const ONE_THREAD: f64 = 1.3;
-/// The share of its roof from which a row is at that roof. A real kernel also packs, loads and stores.
-const AT_ROOF: f64 = 0.4;
+/// The share of its roof from which a row is at that roof. A real kernel also packs, loads and stores, and a virtual
+/// CPU that shares its core gives half of the peak for seconds on end.
+const AT_ROOF: f64 = 1.0 / 3.0;
 /// The share of the memory's bandwidth from which a row is taken to wait for that, although a cache could hold its data.
-const AT_SPEED_OF_MEMORY: f64 = 0.6;
+const AT_SPEED_OF_MEMORY: f64 = 0.5;
 /// A product below this share of one thread's roof has a poor kernel, however many threads it uses.
 const POOR_PRODUCT: f64 = 0.1;
 
@@ -101,10 +102,11 @@ pub fn cause_of(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<Cause>
 
 /// How a row stands to its roof.
 fn verdict(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<Cause> {
-    let share_of_roof = floor(row)? / row.time;
+    // Its fastest call shows what the kernel can do.
+    let share_of_roof = floor(row)? / row.best_time;
 
     match row.kind {
-        _ if share_of_roof > MOST_OF_ROOF => None,
+        _ if floor(row)? > MOST_OF_ROOF * row.time => None,
         _ if share_of_roof >= AT_ROOF && row.compute_floor > row.memory_floor => Some(Cause::Arithmetic),
         _ if share_of_roof >= AT_ROOF || is_at_speed_of_memory(row, phase) == Some(true) => Some(Cause::Bandwidth),
         // Nothing says what such a kernel could reach, so a slow one gets no verdict.

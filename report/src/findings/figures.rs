@@ -1,6 +1,6 @@
 //! The figures of one run that the rules look at. Times are nanoseconds, without the profiler's own cost.
 
-use crate::disturbed::lost_time;
+use crate::disturbed::{has_like_calls, lost_time};
 use crate::overhead::is_too_short;
 use opmeter_core::executor::HOST_DEVICE;
 use opmeter_core::report::{Metric, ModelPhase, Number, Peaks, Report, Row, Total, WALL_CLOCK, WorkKind};
@@ -25,6 +25,8 @@ pub struct RowFigures<'a> {
     pub calls: f64,
     /// That of a disturbed row is taken from its median call.
     pub time: f64,
+    /// What it would be if every call were as fast as the fastest, but no less than half of `time`.
+    pub best_time: f64,
     pub is_too_short: bool,
     /// What a few disturbed calls added to it.
     pub lost_time: f64,
@@ -152,6 +154,8 @@ impl<'a> Reader<'a> {
         let usual_times = median(self.cpu_time).zip(median(Some(self.clock)));
         let times = usual_times.or(figure(self.cpu_time).map(|cpu_time| (cpu_time, measured_time)));
         let page_faults = figure(self.page_faults).unwrap_or(0.0);
+        let time = (measured_time - overhead - lost_time).max(0.0);
+        let fastest_call = clock.min.filter(|_| has_like_calls(row));
         let floor = row.work.as_ref().and_then(|work| work.floor.as_ref());
         let [flops, bytes, cycles, instructions, cache_misses] = self.others.map(figure);
         Some(RowFigures {
@@ -160,7 +164,8 @@ impl<'a> Reader<'a> {
             kind: row.work.as_ref().map_or(WorkKind::Unknown, |work| work.kind),
             is_on_host: row.device == HOST_DEVICE,
             calls,
-            time: (measured_time - overhead - lost_time).max(0.0),
+            time,
+            best_time: fastest_call.map_or(time, |call| (call.to_f64() * calls - overhead).clamp(time / 2.0, time)),
             is_too_short: is_too_short(clock),
             lost_time,
             threads_used: times.map(|(cpu_time, wall_time)| cpu_time / wall_time).filter(|it| it.is_finite()),

@@ -154,7 +154,7 @@ impl Group<'_> {
                 let used = self.sum(|row| Some(row.threads_used? * row.time))? / self.time;
                 format!("CPU time is {used:.1} times wall time there, with {} to use.", self.threads())
             }
-            Cause::Arithmetic => format!("That is {}.", self.against_float_peak()?),
+            Cause::Arithmetic => format!("That is {}{}.", self.against_float_peak()?, self.at_best()?),
             Cause::OtherArithmetic => format!(
                 "That is {} billion operations a second, and only {} GB/s. It is not float32, so no peak was measured for it.",
                 count(self.gflops()?),
@@ -171,6 +171,13 @@ impl Group<'_> {
                 )
             }
         })
+    }
+
+    /// For rows whose mean call is well behind their fastest.
+    fn at_best(&self) -> Option<String> {
+        let best_time = self.sum(|row| Some(row.best_time))?;
+        let share = percent(self.sum(floor)? / best_time);
+        Some(if best_time < 0.85 * self.time { format!(", and {share} in the fastest calls") } else { String::new() })
     }
 
     /// For rows that are far from the limit of the cache in which their data could be.
@@ -254,8 +261,11 @@ fn advice(cause: Cause, phase: &PhaseFigures<'_>, group: &Group<'_>) -> &'static
         (Cause::DearFunction, _) => {
             "A function such as exp counts as one operation, so the roof is out of reach; try a fused or approximate form."
         }
+        (Cause::PoorLoop, "function") if group.gflops().is_none() || group.bandwidth().is_none() => {
+            "Give both `flops` and `bytes`, since the other limit may be the one that applies."
+        }
         (Cause::PoorLoop, "function") => {
-            "Try vector code, and loops that go through memory in order. Give both `flops` and `bytes`, if one is missing."
+            "Try vector code that goes through memory in order. Arithmetic in float64 reaches half of this peak at most."
         }
         (Cause::PoorLoop, _) => "Try fusing with a neighbour, or a layout in which the work runs along the last axis.",
     }

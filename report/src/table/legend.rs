@@ -19,7 +19,7 @@ pub fn lines(report: &Report, view: &View, is_function: bool) -> Vec<String> {
         lines.extend(only.totals.get(WALL_CLOCK).and_then(unprofiled).map(|text| format!("Unprofiled: {text}")));
     }
 
-    lines.extend(work::lines(report));
+    lines.extend(work::lines(report, is_function));
 
     let mut simulated = Vec::new();
     let (mut on_all_threads, mut on_the_caller) = (Vec::new(), Vec::new());

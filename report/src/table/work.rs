@@ -8,9 +8,9 @@ use opmeter_core::work::{FLOOR, FLOPS, LIVE_BYTES};
 /// How many operators with no formula are named.
 const MOST_NAMED: usize = 5;
 
-pub fn lines(report: &Report) -> Vec<String> {
+pub fn lines(report: &Report, is_function: bool) -> Vec<String> {
     let parts = Vec::from_iter([coverage(report), roof_coverage(report), live_peak(report)].into_iter().flatten());
-    let mut lines = Vec::from_iter((!parts.is_empty()).then(|| format!("Work: {}", parts.join("; "))));
+    let mut lines = Vec::from_iter((!parts.is_empty() && !is_function).then(|| format!("Work: {}", parts.join("; "))));
     lines.extend(report.peaks.iter().map(peaks));
     lines
 }

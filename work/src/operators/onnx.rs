@@ -31,6 +31,9 @@ pub fn onnx_work(op: &str, operands: &Operands<'_>, packed: &[TensorType], attri
     let quantised = |multiply_adds| node.product(WorkKind::OtherProduct, multiply_adds);
     match op {
         "MatMul" | "MatMulInteger" | "QLinearMatMul" => in_first_type(node.matmul()),
+        "MatMulIntegerToFloat" | "DynamicQuantizeMatMul" if operands.packed_bytes.is_none() => {
+            onnx_work(op, &node.with_packed_byte_matrix(), packed, attributes)
+        }
         "MatMulIntegerToFloat" | "DynamicQuantizeMatMul" | "MatMulNBits" | "MatMulBnb4" => quantised(node.matmul()),
         "Gemm" | "FusedGemm" | "QGemm" | "FusedMatMul" | "TransposeMatMul" => in_first_type(node.transposing_matmul()),
         "Einsum" => in_first_type(node.einsum(&attributes.equation)),
@@ -81,6 +84,19 @@ impl Node<'_> {
     /// The tensors among which its weights come first. `None` if it is not known whether any are packed.
     fn packed_or_listed(&self) -> Option<&[TensorType]> {
         Some(if self.operands.packed_bytes? == 0 { &self.operands.inputs[1..] } else { self.packed })
+    }
+
+    /// For a product of 8-bit integers whose weights were not found: a matrix that is not listed is packed, and has
+    /// a byte for each pair of an input and an output.
+    fn with_packed_byte_matrix(&self) -> Operands<'_> {
+        let is_listed = self.operands.inputs[1..].iter().any(|input| input.shape.len() >= 2);
+        let sizes = [self.first, self.output].map(|tensor| tensor.shape.last().copied().unwrap_or(1));
+        let packed_bytes = elements(&sizes).filter(|_| !is_listed).unwrap_or(0);
+        Operands {
+            packed_bytes: Some(packed_bytes),
+            weight_bytes: self.operands.weight_bytes + packed_bytes,
+            ..*self.operands
+        }
     }
 
     fn matmul(&self) -> Option<u64> {

@@ -58,6 +58,10 @@ impl Operands<'_> {
 
     /// For an operator that follows a rule.
     pub fn following(&self, rule: Rule) -> Work {
+        if self.packed_bytes.is_none() {
+            // Only products pack their weights.
+            return Self { packed_bytes: Some(0), ..*self }.following(rule);
+        }
         match rule {
             Rule::View => Work::NONE,
             Rule::Move => self.doing(WorkKind::Movement, Some(0)),
