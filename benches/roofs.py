@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime.quantization import quantize_dynamic
 from planted import floats, in_ort
 from timing import interleave, ratio_of_halves, show
 
@@ -58,13 +59,16 @@ def bench_highest_roof(command: str, minilm: str, quantised: str) -> None:
             show(f"The highest row of {name} under {executor} / its roof", share, highest["op"], 1.1)
 
 
-def bench_gain(minilm: str, quantised: str) -> None:
+def bench_gain(minilm: str, folder: Path) -> None:
+    """The change that `docs/tuning.md` makes."""
+    quantised = str(folder / "int8.onnx")
+    quantize_dynamic(minilm, quantised)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     feed: dict[str, Any] = dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], np.ones((1, 128), np.int64))
     sessions = [onnxruntime.InferenceSession(path, options) for path in [quantised, minilm] * 2]
     rounds = interleave(40, [partial(session.run, None, feed) for session in sessions])
-    show("Quantised MiniLM / MiniLM, with 128 tokens and no profiler", ratio_of_halves(rounds), "", None)
+    show("MiniLM after quantize_dynamic / before, with no profiler", ratio_of_halves(rounds), "", None)
 
 
 if __name__ == "__main__":
@@ -74,4 +78,4 @@ if __name__ == "__main__":
         bench_probe()
         bench_float_peak()
         bench_highest_roof(*sys.argv[1:])
-        bench_gain(*sys.argv[2:])
+        bench_gain(sys.argv[2], Path(cache))

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import BUILD, INSTALLED, MODEL, ROOT, cc, cli, run, tool
+from support import BUILD, INSTALLED, MODEL, ROOT, cc, cli, minilm, run, tool
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -24,6 +24,8 @@ def test_its_commands_scripts_and_configs_run_and_its_links_lead_somewhere(page)
     commands = re.sub(r"^scripts/", f"{ROOT}/scripts/", commands, flags=re.M)
     if "--simulate" in commands:
         tool("valgrind")
+    if "hf download" in commands:
+        minilm()
     # Readers have the wheel's command, unless a page says that it needs the one with tract.
     folder = BUILD if "the command with tract" in page.read_text() else INSTALLED.parent
     run("bash", "-ec", commands, env={"PATH": f"{folder}:{os.environ['PATH']}"})

@@ -8,15 +8,16 @@ use opmeter_work::MOST_OF_ROOF;
 const SMALL_CALL: f64 = 5000.0;
 /// A view that takes more nanoseconds than this is making a copy.
 const COPYING_VIEW: f64 = 50_000.0;
-/// The share of a row's time from which its page faults are the cause.
-const FAULTING: f64 = 0.25;
+/// The share of a row's time from which its page faults are the cause. They are reckoned at their quickest, and
+/// without the work of giving the pages back.
+const FAULTING: f64 = 0.15;
 /// CPU time over wall time, below which a row is taken to run on one thread.
 const ONE_THREAD: f64 = 1.3;
 /// The share of its roof from which a row is at that roof. A real kernel also packs, loads and stores, and a virtual
 /// CPU that shares its core gives half of the peak for seconds on end.
 const AT_ROOF: f64 = 1.0 / 3.0;
 /// The share of the memory's bandwidth from which a row is taken to wait for that, although a cache could hold its data.
-const AT_SPEED_OF_MEMORY: f64 = 0.5;
+const AT_SPEED_OF_MEMORY: f64 = 0.4;
 /// A product below this share of one thread's roof has a poor kernel, however many threads it uses.
 const POOR_PRODUCT: f64 = 0.1;
 
@@ -124,7 +125,8 @@ fn verdict(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<Cause> {
 fn is_at_speed_of_memory(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<bool> {
     let [.., last_cache, memory] = &phase.peaks?.levels[..] else { return None };
     let is_product = matches!(row.kind, WorkKind::Product | WorkKind::OtherProduct | WorkKind::Given);
-    let may_be_there = is_product || row.level == last_cache.name || row.level == memory.name;
+    let is_far = row.level == last_cache.name || row.level == memory.name;
+    let may_be_there = is_product || is_far && row.kind != WorkKind::Function;
     let from_memory = row.bytes? / memory.read;
-    Some(may_be_there && from_memory >= AT_SPEED_OF_MEMORY * row.time && Some(from_memory) > row.compute_floor)
+    Some(may_be_there && from_memory >= AT_SPEED_OF_MEMORY * row.best_time && Some(from_memory) > row.compute_floor)
 }

@@ -139,7 +139,7 @@ impl Group<'_> {
                 let (faults, cost) =
                     (count(faults.round()), time((faults * self.phase.page_fault_time).min(self.time)));
                 format!(
-                    "Every run has {faults} page faults there, which take about {cost}: the memory is fresh each time."
+                    "Every run has {faults} page faults there, which take at least {cost}: the memory is fresh each time."
                 )
             }
             Cause::DataMovement => {
@@ -184,7 +184,7 @@ impl Group<'_> {
     fn against_memory(&self) -> Option<String> {
         let memory = self.phase.peaks?.levels.last()?;
         let is_nearer = self.rows.first()?.level != memory.name && self.bandwidth()? < 1.5 * memory.read;
-        is_nearer.then(|| format!(", and about what the memory gives ({} GB/s)", count(memory.read)))
+        is_nearer.then(|| format!("; from memory, where the data may well be, {} GB/s can be read", count(memory.read)))
     }
 
     /// What the PMU adds to a verdict, after a space.
