@@ -14,10 +14,11 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnxruntime.quantization import quantize_dynamic
-from planted import floats, in_ort
-from timing import interleave, ratio_of_halves, show
+from planted import chain, floats, in_ort, model_of
+from timing import Side, interleave, pairs, ratio_of_halves, show
 
 import opmeter
+import opmeter.ort
 
 RESNET50 = Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx"
 THREADS = sorted({1, len(os.sched_getaffinity(0))})
@@ -59,6 +60,33 @@ def bench_highest_roof(command: str, minilm: str, quantised: str) -> None:
             show(f"The highest row of {name} under {executor} / its roof", share, highest["op"], 1.1)
 
 
+def bench_cost_of_counting() -> None:
+    """On calls that do next to nothing, where any cost would show most."""
+    import tvm
+    from tvm import relax
+    from tvm.relax.frontend.onnx import from_onnx
+
+    import opmeter.tvm
+
+    x = floats(4)
+    model = model_of(chain(["Sin", "Cos"] * 100), x, {})
+    executable = tvm.compile(from_onnx(onnx.load_from_string(model)), "llvm")
+
+    def in_a_session(metrics: str) -> Side:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        return partial(opmeter.ort.attach(options, metrics=metrics).session(model).run, None, {"x": x})
+
+    def in_a_vm(metrics: str) -> Side:
+        vm = relax.VirtualMachine(executable, tvm.cpu())
+        opmeter.tvm.attach(vm, metrics=metrics)
+        return partial(vm["main"], tvm.runtime.tensor(x))
+
+    for name, make in [("ONNX Runtime", in_a_session), ("TVM", in_a_vm)]:
+        sides = pairs(4, partial(make, "roof,work.live-bytes"), partial(make, "duration"))
+        show(f"200 tiny operators under {name}, with work / without", ratio_of_halves(interleave(200, sides)), "", 1.02)
+
+
 def bench_gain(minilm: str, folder: Path) -> None:
     """The change that `docs/tuning.md` makes."""
     quantised = str(folder / "int8.onnx")
@@ -79,3 +107,5 @@ if __name__ == "__main__":
         bench_float_peak()
         bench_highest_roof(*sys.argv[1:])
         bench_gain(sys.argv[2], Path(cache))
+        # Last, since TVM pins the calling thread.
+        bench_cost_of_counting()

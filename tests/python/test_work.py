@@ -1,4 +1,4 @@
-"""Operations and bytes. Expected values are worked out from each operator's definition, or come from TVM's own count."""
+"""Operations and bytes. Expected values are from each operator's definition, or from TVM's own count."""
 
 import json
 import os
@@ -68,47 +68,92 @@ SCALE, ZERO = np.float32(0.5), np.uint8(0)
 QUANTISED = {"s": SCALE, "z": ZERO}
 # Each has its nodes, its inputs, its constants, and the operations and bytes of its last node.
 OPERATORS = {
-    "a batch against packed weights": ("y = MatMul(x, w)", {"x": f(2, 3, 8)}, {"w": f(8, 5)}, 2 * 30 * 8, 4 * (48 + 40 + 30)),
+    "a batch against packed weights": (
+        "y = MatMul(x, w)",
+        {"x": f(2, 3, 8)},
+        {"w": f(8, 5)},
+        2 * 30 * 8,
+        4 * (48 + 40 + 30),
+    ),
     "weights as large as the input": ("y = MatMul(x, w)", {"x": f(8, 8)}, {"w": f(8, 8)}, 2 * 512, 4 * 3 * 64),
-    "both operands broadcast": ("y = MatMul(x, v)", {"x": f(2, 1, 3, 8), "v": f(4, 8, 5)}, {}, 2 * 120 * 8, 4 * (48 + 160 + 120)),
+    "both operands broadcast": (
+        "y = MatMul(x, v)",
+        {"x": f(2, 1, 3, 8), "v": f(4, 8, 5)},
+        {},
+        2 * 120 * 8,
+        4 * (48 + 160 + 120),
+    ),
     "a vector": ("y = MatMul(x, v)", {"x": f(3, 8), "v": f(8)}, {}, 2 * 24, 4 * (24 + 8 + 3)),
-    "a transposed first operand": ("y = Gemm <transA = 1> (x, v)", {"x": f(8, 3), "v": f(8, 5)}, {}, 2 * 120, 4 * (24 + 40 + 15)),
+    "a transposed first operand": (
+        "y = Gemm <transA = 1> (x, v)",
+        {"x": f(8, 3), "v": f(8, 5)},
+        {},
+        2 * 120,
+        4 * (24 + 40 + 15),
+    ),
     "a fused transposition": (
         "t = Transpose <perm = [0, 2, 1]> (x) \n y = MatMul(t, v)",
-        {"x": f(2, 8, 3), "v": f(2, 8, 5)}, {}, 2 * 240, 4 * (48 + 80 + 30),
+        {"x": f(2, 8, 3), "v": f(2, 8, 5)},
+        {},
+        2 * 240,
+        4 * (48 + 80 + 30),
     ),
     "a transposed batch": (
         "y = com.microsoft.FusedMatMul <transBatchA = 1> (x, v)",
-        {"x": f(3, 2, 8), "v": f(2, 8, 5)}, {}, 2 * 240, 4 * (48 + 80 + 30),
+        {"x": f(3, 2, 8), "v": f(2, 8, 5)},
+        {},
+        2 * 240,
+        4 * (48 + 80 + 30),
     ),
     "einsum": (
         'y = Einsum <equation = "...qd,...kd->...qk"> (x, v)',
-        {"x": f(2, 3, 8), "v": f(2, 5, 8)}, {}, 2 * 240, 4 * (48 + 80 + 30),
+        {"x": f(2, 3, 8), "v": f(2, 5, 8)},
+        {},
+        2 * 240,
+        4 * (48 + 80 + 30),
     ),
     "integers": ("y = MatMulInteger(x, w)", {"x": u8(3, 8)}, {"w": u8(8, 5)}, 2 * 120, 24 + 40 + 4 * 15),
     "groups and strides": (
         "y = Conv <group = 2, strides = [2]> (x, w)",
-        {"x": f(1, 6, 11)}, {"w": f(4, 3, 3)}, 2 * 20 * 9, 4 * (66 + 36 + 20),
+        {"x": f(1, 6, 11)},
+        {"w": f(4, 3, 3)},
+        2 * 20 * 9,
+        4 * (66 + 36 + 20),
     ),
     "a transposed convolution": (
         "y = ConvTranspose <strides = [2, 2]> (x, w)",
-        {"x": f(1, 3, 4, 4)}, {"w": f(3, 5, 2, 2)}, 2 * 48 * 20, 4 * (48 + 60 + 320),
+        {"x": f(1, 3, 4, 4)},
+        {"w": f(3, 5, 2, 2)},
+        2 * 48 * 20,
+        4 * (48 + 60 + 320),
     ),
     "a quantised convolution": (
         "y = QLinearConv(x, s, z, w, s, z, s, z)",
-        {"x": u8(1, 3, 6, 6)}, {"w": u8(5, 3, 3, 3), **QUANTISED}, 2 * 80 * 27, 108 + 135 + 80 + 15,
+        {"x": u8(1, 3, 6, 6)},
+        {"w": u8(5, 3, 3, 3), **QUANTISED},
+        2 * 80 * 27,
+        108 + 135 + 80 + 15,
     ),
     "lstm": (
         "y = LSTM <hidden_size = 4> (x, w, r)",
-        {"x": f(7, 2, 3)}, {"w": f(1, 16, 3), "r": f(1, 16, 4)}, 2 * 14 * (48 + 64), 4 * (42 + 48 + 64 + 56),
+        {"x": f(7, 2, 3)},
+        {"w": f(1, 16, 3), "r": f(1, 16, 4)},
+        2 * 14 * (48 + 64),
+        4 * (42 + 48 + 64 + 56),
     ),
     "attention with its projections": (
         "y = com.microsoft.Attention <num_heads = 2> (x, w, b)",
-        {"x": f(1, 5, 8)}, {"w": f(8, 24), "b": f(24)}, 2 * (5 * 8 * 24 + 2 * 5 * 5 * 8), 4 * (40 + 192 + 24 + 40),
+        {"x": f(1, 5, 8)},
+        {"w": f(8, 24), "b": f(24)},
+        2 * (5 * 8 * 24 + 2 * 5 * 5 * 8),
+        4 * (40 + 192 + 24 + 40),
     ),
     "attention over other keys": (
         "y = com.microsoft.MultiHeadAttention <num_heads = 2> (x, k, v)",
-        {"x": f(1, 5, 8), "k": f(1, 7, 8), "v": f(1, 7, 4)}, {}, 2 * 5 * 7 * (8 + 4), 4 * (40 + 56 + 28 + 20),
+        {"x": f(1, 5, 8), "k": f(1, 7, 8), "v": f(1, 7, 4)},
+        {},
+        2 * 5 * 7 * (8 + 4),
+        4 * (40 + 56 + 28 + 20),
     ),
     "a pool": ("y = MaxPool <kernel_shape = [3, 2]> (x)", {"x": f(1, 1, 5, 5)}, {}, 12 * 6, 4 * (25 + 12)),
     "a broadcast sum": ("y = Add(x, v)", {"x": f(8), "v": f(3, 8)}, {}, 24, 4 * (8 + 24 + 24)),
@@ -118,7 +163,7 @@ OPERATORS = {
     "an update": ("y = ScatterND(x, i, v)", {"x": f(1000, 8), "v": f(1, 8)}, {"i": np.array([[3]])}, 0, 2 * 32 + 8),
     "a view": ("y = Reshape(x, to)", {"x": f(3, 8)}, {"to": ints(24)}, 0, 0),
     "no formula": ("y, places = TopK(x, k)", {"x": f(3, 8)}, {"k": ints(2)}, None, None),
-}  # fmt: skip
+}
 
 
 def model_of(nodes, inputs, constants, outputs=("y",)):

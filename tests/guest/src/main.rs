@@ -1,4 +1,4 @@
-//! Tests of the real `perf` and `papi` plugins on a real kernel with an emulated PMU. `scripts/guest` runs them.
+//! Tests of the real `perf` and `papi` plugins, and of the peaks, on a real kernel with an emulated PMU. `scripts/guest` runs them.
 
 use opmeter_core::report::{Status, Value};
 use opmeter_core::{Config, Profiler, Report};
@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 /// A test's name, the user and the `perf_event_paranoid` level that it runs under, and its body.
 type Test = (&'static str, u32, u8, fn());
 
-const TESTS: [Test; 9] = [
+const TESTS: [Test; 10] = [
     ("loops_differ_by_exactly_their_lengths_on_both_read_paths", 0, 2, exact_loops),
     ("user_space_reads_are_used_and_stay_right_past_32_bits", 0, 2, user_space),
     ("cycles_are_twice_the_instructions", 0, 2, cycles),
@@ -16,6 +16,7 @@ const TESTS: [Test; 9] = [
     ("perf_and_libpapi_agree", 0, 2, papi),
     ("a_worker_that_predates_the_profiler_is_counted", 0, 2, worker),
     ("an_event_that_the_cpu_lacks_is_unavailable", 0, 2, lacking),
+    ("the_peaks_are_those_of_a_cpu_that_takes_two_nanoseconds_for_each_instruction", 0, 2, peaks),
     ("an_ordinary_user_gets_counts_at_paranoid_2", 1000, 2, ordinary_user),
     ("an_ordinary_user_gets_the_remedy_at_paranoid_3", 1000, 3, forbidden),
 ];
@@ -48,6 +49,14 @@ fn call(profiler: &Profiler, site: &opmeter_core::Site, length: u64) -> opmeter_
     profiler.start(site);
     spin(std::hint::black_box(length));
     profiler.stop()
+}
+
+/// A turn of the float loop has 24 multiply-adds of four lanes, and two more instructions. One that reads takes 256 bytes in 14.
+fn peaks() {
+    let peaks = opmeter_work::peaks(1, opmeter_work::Measuring::IfUnknown).unwrap();
+    let is_near = |measured: f64, exact: f64| (0.9..1.001).contains(&(measured / exact));
+    assert!(is_near(peaks.gflops, 24.0 * 8.0 / (2.0 * 26.0)), "{peaks:?}");
+    assert!(peaks.levels.iter().all(|level| is_near(level.read, 256.0 / (2.0 * 14.0))), "{peaks:?}");
 }
 
 /// One row for each length.

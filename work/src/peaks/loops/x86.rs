@@ -2,6 +2,10 @@
 
 use super::table::{LINE, Loops};
 use std::arch::asm;
+use std::arch::x86_64::__cpuid_count;
+
+/// Its bit among the processor's extended features.
+const CLFLUSHOPT: u32 = 1 << 23;
 
 /// The loops for registers called `$register`, of `$bytes` bytes. `$prefix` is `v` from AVX on.
 /// `$multiply_add` works on register `\sum`, and `$leave` readies the registers for code without AVX.
@@ -10,10 +14,11 @@ use std::arch::asm;
 macro_rules! loops {
     ($prefix:literal, $register:literal, $bytes:literal, $multiply_add:literal, $leave:literal) => {{
         fn multiply(turns: usize) {
-            // SAFETY: `widest` has checked for these instructions, and they change only what a C function may.
+            // SAFETY: `supported` has checked for these instructions, and they change only what a C function may.
             unsafe {
                 asm!(
-                    ".irp sum, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15", concat!($prefix, "movaps xmm\\sum, [rsi]"), ".endr",
+                    ".irp sum, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
+                    concat!($prefix, "movaps xmm\\sum, [rsi]"), ".endr",
                     "2:",
                     ".irp sum, 0,1,2,3,4,5,6,7,8,9,10,11", $multiply_add, ".endr",
                     "dec rdi", "jnz 2b", $leave,
@@ -24,7 +29,7 @@ macro_rules! loops {
         unsafe fn sweep(streams: [*mut u8; 4], step: usize, turns: usize, stores: usize) {
             macro_rules! storing {
                 ($stores:literal) => {
-                    // SAFETY: `widest` has checked for these instructions, and the caller for the memory.
+                    // SAFETY: `supported` has checked for these instructions, and the caller for the memory.
                     unsafe {
                         asm!(
                             "2:",
@@ -59,20 +64,30 @@ macro_rules! loops {
 }
 
 pub fn widest() -> Option<Loops> {
-    Some(if is_x86_feature_detected!("avx512f") {
-        loops!("v", "zmm", 64, "vfmadd231ps zmm\\sum, zmm14, zmm15", "vzeroupper")
-    } else if is_x86_feature_detected!("fma") {
-        loops!("v", "ymm", 32, "vfmadd231ps ymm\\sum, ymm14, ymm15", "vzeroupper")
-    } else if is_x86_feature_detected!("avx") {
-        loops!("v", "ymm", 32, "vmulps ymm\\sum, ymm\\sum, ymm14; vaddps ymm\\sum, ymm\\sum, ymm15", "vzeroupper")
-    } else {
-        loops!("", "xmm", 16, "mulps xmm\\sum, xmm14; addps xmm\\sum, xmm15", "")
-    })
+    supported().next()
+}
+
+/// From the widest to the narrowest.
+fn supported() -> impl Iterator<Item = Loops> {
+    let avx512 = loops!("v", "zmm", 64, "vfmadd231ps zmm\\sum, zmm14, zmm15", "vzeroupper");
+    let fma = loops!("v", "ymm", 32, "vfmadd231ps ymm\\sum, ymm14, ymm15", "vzeroupper");
+    let avx =
+        loops!("v", "ymm", 32, "vmulps ymm\\sum, ymm\\sum, ymm14; vaddps ymm\\sum, ymm\\sum, ymm15", "vzeroupper");
+    let sse = loops!("", "xmm", 16, "mulps xmm\\sum, xmm14; addps xmm\\sum, xmm15", "");
+    let with_support = [
+        is_x86_feature_detected!("avx512f").then_some(avx512),
+        is_x86_feature_detected!("fma").then_some(fma),
+        is_x86_feature_detected!("avx").then_some(avx),
+        Some(sse),
+    ];
+    with_support.into_iter().flatten()
 }
 
 fn evict(bytes: &[u8]) {
     // The plain instruction waits for each line in turn, and takes ten times as long.
-    let has_quick_flush = std::arch::x86_64::__cpuid_count(7, 0).ebx & 1 << 23 != 0 && is_x86_feature_detected!("avx2");
+    #[allow(unused_unsafe, reason = "it is safe only in newer versions of Rust")]
+    // SAFETY: a processor with AVX2 has this leaf.
+    let has_quick_flush = is_x86_feature_detected!("avx2") && unsafe { __cpuid_count(7, 0) }.ebx & CLFLUSHOPT != 0;
     let lines = bytes.as_ptr_range();
     macro_rules! flush {
         ($instruction:literal) => {
@@ -89,5 +104,39 @@ fn evict(bytes: &[u8]) {
         [] => (),
         _ if has_quick_flush => flush!("clflushopt"),
         _ => flush!("clflush"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use memmap2::MmapMut;
+    use procfs::process::{MemoryPageFlags, PageInfo, Process};
+
+    /// The kernel maps a fresh page when it is first read, and gives it memory of its own when it is first written.
+    #[test]
+    fn each_set_of_instructions_reads_every_stream_and_writes_only_those_that_it_should() {
+        const PAGE: usize = 4096;
+        for loops in supported() {
+            (loops.multiply)(3);
+            for stores in [0, 2, 4] {
+                let mut memory = MmapMut::map_anon(8 * PAGE).unwrap();
+                let _ = memory.advise(memmap2::Advice::NoHugePage);
+                let start = memory.as_mut_ptr();
+                // Each stream has one page, and an unused one after it.
+                let streams = [0, 2, 4, 6].map(|page| start.wrapping_add(page * PAGE));
+                // SAFETY: each stream stays in its own page of the map.
+                unsafe { (loops.sweep)(streams, LINE, PAGE / LINE, stores) };
+                let mut map = Process::myself().unwrap().pagemap().unwrap();
+                for page in 0..8 {
+                    let PageInfo::MemoryPage(flags) = map.get_info(start.addr() / PAGE + page).unwrap() else {
+                        panic!()
+                    };
+                    let is_stream = page % 2 == 0;
+                    assert_eq!(flags.contains(MemoryPageFlags::PRESENT), is_stream);
+                    assert_eq!(flags.contains(MemoryPageFlags::MMAP_EXCLUSIVE), is_stream && page / 2 < stores);
+                }
+            }
+        }
     }
 }
