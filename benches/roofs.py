@@ -41,7 +41,7 @@ def bench_float_peak() -> None:
         ]
         values = [report.rows[0]["values"] for report in reports]
         best = max(it["work.flops"]["min"] / it["duration"]["min"] for it in values)
-        peak = reports[-1].peaks[0]["gflops"]
+        peak = json.loads(reports[-1].json())["peaks"][0]["gflops"]
         show(f"The best call of a large MatMul / the peak, threads={threads}", best / peak, f"{peak:.0f} GFLOP/s", 1)
 
 

@@ -18,7 +18,7 @@ inventory::submit!(Formula { is_default: true, ..on_request("ipc", "ratio", "{in
 inventory::submit!(on_request("cache-miss-rate", "%", "100 * {cache-misses} / {cache-references}"));
 inventory::submit!(on_request("l1d-miss-rate", "%", "100 * {L1-dcache-load-misses} / {L1-dcache-loads}"));
 inventory::submit!(on_request("branch-miss-rate", "%", "100 * {branch-misses} / {branches}"));
-// For a user's own executor. Those that count work have theirs from `work.bytes`.
+// For a user's own executor. Executors that count work compute `bandwidth` from `work.bytes` instead.
 inventory::submit!(on_request("bandwidth", "GB/s", "{tensors.bytes} / {duration}"));
 
 inventory::submit!(Explainer(opmeter_report::findings::explain));

@@ -5,7 +5,7 @@ use crate::boundary::{owned_text, required};
 use facade::{Config, DiffOptions, Error, ErrorKind, Format, FunctionOptions, Report, ReportExt, Result, View};
 use opmeter_cli::{Invocation, Python};
 use opmeter_core::executor::HOST_DEVICE;
-use opmeter_core::{Settings, Subject, split_metrics};
+use opmeter_core::{ALL_CPUS, Settings, Subject, split_metrics};
 use opmeter_job::{Control, Destinations, Job};
 use opmeter_ort::{Attached, SessionHandle};
 use opmeter_report::tvm::TvmReport;
@@ -281,7 +281,7 @@ fn answer(request: Request, callback: Option<Callback>) -> Result<Value> {
             match SessionHandle::take().filter(|_| is_set_up) {
                 Some(session) => {
                     let model = session.name(replaced_model, &file_name, unit.as_deref()).to_string();
-                    session.describe_threads(threads.unwrap_or(u64::MAX));
+                    session.describe_threads(threads.unwrap_or(ALL_CPUS));
                     json!({"model": model, "address": Box::into_raw(Box::new(session)).expose_provenance()})
                 }
                 None => Value::Null,

@@ -89,7 +89,7 @@ pub struct Output {
     /// Keep only the runs of this phase, model or MODEL/PHASE
     #[arg(long, value_name = "NAME")]
     pub phase: Option<String>,
-    /// Keep only the rows whose name, operator or layer holds this text, or fits it as a shell's pattern
+    /// Keep only the rows whose name or operator holds this text; a shell's pattern is tried on layers too
     #[arg(long, value_name = "PATTERN")]
     pub filter: Vec<String>,
     /// Leave out the rows that --filter would keep

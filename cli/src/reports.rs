@@ -37,7 +37,7 @@ pub fn report(args: args::Report) -> Result<u8> {
 pub fn explain(args: args::Explain) -> Result<u8> {
     let report = Report::load(&args.report)?;
     let report = args.phase.map_or(View::new(), |phase| View::new().phase(&phase)).apply(&report)?;
-    print(&findings::render(&report, &findings::of(&report), args.format, Stream::Stdout.width()))?;
+    print(&findings::render(&report, &findings::stored_or_computed(&report), args.format, Stream::Stdout.width()))?;
     for note in &report.notes {
         tell("note", note);
     }

@@ -15,7 +15,10 @@ pub fn usable_cpus() -> CpuSet {
     all
 }
 
-/// How many of so many threads can work at once.
-pub fn at_once(threads: u64) -> u32 {
+/// The size of a pool that has a thread for each CPU.
+pub const ALL_CPUS: u64 = u64::MAX;
+
+/// How many threads of a pool of this size can work at once.
+pub fn usable_threads(threads: u64) -> u32 {
     if threads <= 1 { 1 } else { threads.min(usable_cpus().count().max(1).into()) as u32 }
 }

@@ -124,6 +124,7 @@ fn within_limit(metrics: &[Chosen]) -> Result<()> {
 }
 
 /// Gives a source to each name of a metric of work that no plugin has taken, and puts a formula's inputs before it.
+/// `place` stays where it is after that, so that the inputs which now stand there get their sources next.
 fn add_named_work(metrics: &mut Vec<Chosen>, counting: Counting) -> Result<()> {
     let mut place = 0;
     while let Some(metric) = metrics.get(place) {

@@ -25,7 +25,7 @@ class View(TypedDict, total=False):
     """How to show a report.
 
     `phase` keeps the runs of one phase, model or `MODEL/PHASE`. `filter` keeps, and `exclude` drops, the rows
-    whose name, operator or layer holds its text or fits it as a shell's pattern. Layers are rolled up to `depth`
+    whose name or operator holds its text; a shell's pattern is tried on layers too. Layers are rolled up to `depth`
     names, and `fold` makes those that differ only in their number one. `sort` takes a metric, "median" or "p99".
     """
 
@@ -126,11 +126,6 @@ class Report:
     def findings(self) -> list[dict[str, Any]]:
         """Why it is slow, from the most time to win to the least. Each has a `kind`, `rows`, `share` and `text`."""
         return list(request("findings", report=self._json))
-
-    @property
-    def peaks(self) -> list[dict[str, Any]]:
-        """What the machine that made it can do, for each number of threads that was in use, as in the JSON."""
-        return list(self._data.get("peaks", []))
 
     def render(self, format: str, **view: Unpack[View]) -> str:
         """The report as table, json, csv, html, trace, tvm-json, tvm-csv or tvm-table."""

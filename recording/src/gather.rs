@@ -178,7 +178,7 @@ impl Gathered {
             report.configuration.insert_sorted("processes".into(), processes.len().into());
         }
         report.notes.extend(self.notes());
-        report.findings = Some(findings::find(&report));
+        report.findings = Some(findings::compute(&report));
         Ok(Some(report))
     }
 }

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use opmeter_core::report::{
-    Aggregation, Latency, Metric, ModelPhase, Number, Report, Row, RowKey, RowWork, Status, Tensors, Total, Value,
+    Aggregation, Latency, Metric, ModelPhase, Number, Report, Row, RowKey, Status, Tensors, Total, Value,
 };
 use opmeter_core::work::{coverage, is_stated};
 use opmeter_core::{Distribution, Error, ErrorKind, Result, ShapeRange, common_layer, median};
@@ -71,7 +71,7 @@ fn common(rows: &[&Row]) -> Row {
     row.shape_range = agreed(rows, |row| &row.shape_range);
     row.outputs = common_tensors(rows, |row| row.outputs.as_ref());
     row.weights = common_tensors(rows, |row| row.weights.as_ref());
-    row.work = RowWork::of_all(rows);
+    row.work = Row::work_of_all(rows);
     row.layer = rows[0].layer.clone();
     for other in rows {
         common_layer(&mut row.layer, &other.layer);

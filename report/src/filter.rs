@@ -30,12 +30,14 @@ impl Filter {
         Self { text: text.into(), lower_case, patterns }
     }
 
-    /// Whether the row's name, operator or a layer around it holds the text, or fits it as a pattern, in any letter case.
-    pub fn matches(&self, row: &Row) -> bool {
-        let fits = |text: &str| {
+    /// Whether the row's name or operator holds the text, in any letter case; or one of those, or a layer around it,
+    /// fits it as a pattern. Where rows are shown as their layers, a layer may hold the text too.
+    pub fn matches(&self, row: &Row, is_by_layer: bool) -> bool {
+        let fits = |text: &str, may_hold_it: bool| {
             let text = text.to_lowercase();
-            text.contains(&self.lower_case) || self.patterns.iter().any(|pattern| pattern.matches(&text))
+            may_hold_it && text.contains(&self.lower_case) || self.patterns.iter().any(|pattern| pattern.matches(&text))
         };
-        fits(&row.name) || fits(&row.op) || (1..=row.layer.len()).any(|depth| fits(&row.layer[..depth].join("/")))
+        let mut layers = (1..=row.layer.len()).map(|depth| row.layer[..depth].join("/"));
+        fits(&row.name, true) || fits(&row.op, true) || layers.any(|layer| fits(&layer, is_by_layer))
     }
 }

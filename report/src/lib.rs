@@ -51,7 +51,7 @@ pub trait ReportExt: Sized + sealed::Sealed {
     fn load(path: impl AsRef<Path>) -> Result<Self>;
     /// Merges reports of the same metrics, from several processes or devices.
     fn merge(reports: &[Self]) -> Result<Self>;
-    /// Why it is slow, from the most time to win to the least. Unlike the field, this works on an older report too.
+    /// Why it is slow, from the most time to win to the least. They come from the rows, so an older report has them too.
     fn findings(&self) -> Vec<Finding>;
     /// The table, with the top findings and the notes.
     fn table(&self) -> String;
@@ -78,7 +78,7 @@ impl ReportExt for Report {
     }
 
     fn findings(&self) -> Vec<Finding> {
-        findings::of(self).into_owned()
+        findings::stored_or_computed(self).into_owned()
     }
 
     fn table(&self) -> String {

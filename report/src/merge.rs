@@ -25,8 +25,13 @@ pub fn merge(named: &[NamedReport<'_>]) -> Result<Report> {
     }
     let reports: Vec<_> = named.iter().map(|named| named.report).collect();
     let mut merged = add_up(&reports)?;
-    if reports.len() > 1 && reports.iter().any(|report| report.findings.is_some()) {
-        merged.findings = Some(findings::find(&merged));
+    if reports.len() > 1 && reports.iter().any(|report| report.has_changed_rows) {
+        (merged.has_changed_rows, merged.findings) = (true, Some(Vec::new()));
+        merged
+            .notes
+            .push("there are no findings, since a view had changed the rows of a report that was merged".into());
+    } else if reports.len() > 1 && reports.iter().any(|report| report.findings.is_some()) {
+        merged.findings = Some(findings::compute(&merged));
     }
     note_namesakes(&reports, &mut merged);
     Ok(merged)

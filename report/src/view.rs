@@ -91,8 +91,8 @@ impl View {
         self
     }
 
-    /// Keeps the rows whose name, operator or layer holds this text, or that of another filter, in any letter case.
-    /// The text may be a shell's pattern, such as `layer.[0-2]/*/query`.
+    /// Keeps the rows whose name or operator holds this text, or that of another filter, in any letter case.
+    /// The text may be a shell's pattern, such as `layer.[0-2]/*/query`, which is tried on layers too.
     pub fn filter(mut self, text: &str) -> Self {
         self.filter.push(Filter::new(text));
         self
@@ -162,11 +162,11 @@ impl View {
         if let Some(name) = &self.phase {
             keep_only(&mut report, name)?;
             mark_estimates(&mut report);
-            findings::renew(&mut report);
+            findings::refresh(&mut report);
         }
         if self.by.is_some() || !self.filter.is_empty() || !self.exclude.is_empty() || self.subtract_overhead {
-            report.findings = Some(findings::of(&report).into_owned());
-            report.is_regrouped = true;
+            report.findings = Some(findings::stored_or_computed(&report).into_owned());
+            report.has_changed_rows = true;
         }
         let notes = self.notes(&report);
         report.notes.extend(notes);
@@ -206,8 +206,8 @@ impl View {
             notes.push("no row has a layer: those come from the names or the metadata of an ONNX file's nodes".into());
         }
         for filter in self.filter.iter().chain(&self.exclude) {
-            if !report.rows.iter().any(|row| filter.matches(row)) {
-                let syntax = "a filter is a part of a name, operator or layer, or a pattern with `*`, `?` and `[0-9]`";
+            if !report.rows.iter().any(|row| filter.matches(row, self.by == Some(GroupBy::Layer))) {
+                let syntax = "a filter is a part of a name or operator, or a pattern such as `*layer.[0-3]*`, which fits layers too";
                 notes.push(format!("no row matches `{}`; {syntax}", filter.text));
             }
         }
@@ -222,7 +222,7 @@ impl View {
 
     /// The name of the group that a row of this phase goes into; `None` if it stays as it is.
     fn group_of(&self, row: &Row, phase: &ModelPhase) -> Option<String> {
-        let holds = |filter: &Filter| filter.matches(row);
+        let holds = |filter: &Filter| filter.matches(row, self.by == Some(GroupBy::Layer));
         let is_wanted = self.filter.is_empty() || self.filter.iter().any(holds);
         if !is_wanted || self.exclude.iter().any(holds) {
             return Some(FILTERED.into());

@@ -1,7 +1,7 @@
 //! Metrics whose names or units could be taken for something else.
 
 use crate::support::*;
-use opmeter::sdk::{Metric, entry};
+use opmeter::sdk::{DType, Metric, Role, Tensor, entry};
 use opmeter::{Config, Format, FunctionOptions, ReportExt, View, profile_function};
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,8 @@ collector!(
     ["calls", "run", "Count"].map(|name| Metric::counter(name, "count", "")),
     |slots| slots.iter_mut().for_each(|slot| slot.set(NOW.get()))
 );
+
+collector!(Rates, "rates", User, [Metric::counter("gflops", "count", "")], |slots| slots[0].set(NOW.get()));
 
 fn with_slow_first() -> Config {
     Config::new().builtin(false).collector(entry!(Slow)).collector(entry!(Clock))
@@ -78,4 +80,23 @@ fn a_metric_named_like_a_formats_own_column_takes_nothing_from_it() {
     let (span, record) = (&json(Format::Trace)["traceEvents"][2]["args"], &json(Format::TvmJson)["calls"][0]);
     assert_eq!([&span["run"], &span["run@columns"]], [1, 7]);
     assert_eq!([&record["Count"]["count"], &record["Count@columns"]["count"]], [1, 7]);
+}
+
+#[test]
+fn a_plugins_metric_keeps_a_name_that_a_metric_of_work_has_too() {
+    let config = Config::new().collector(entry!(Rates)).metrics(["gflops", "roof"]);
+    let report = one_run(config, |profiler| call(profiler, "first", || work(5000)));
+    assert_eq!(report.totals["gflops"].sum, Some(5000));
+    assert!(report.metric("work.flops").unwrap().reason.as_ref().unwrap().contains("does not say what work"));
+}
+
+#[test]
+fn under_a_users_own_executor_bandwidth_is_that_of_the_tensors_that_it_shows() {
+    let report = one_run(Config::new().metrics(["bandwidth"]), |profiler| {
+        let tensor = |role| [Tensor::new(role, DType::F32, &[250])];
+        profiler.start_with(&profiler.site("copy", "Copy", "cpu0"), &tensor(Role::Input));
+        profiler.stop_with(&tensor(Role::Output)).unwrap();
+    });
+    let values = &report.rows[0].values;
+    assert_eq!(values["bandwidth"].value, Some(2000.0 / values["duration"].sum.unwrap() as f64));
 }

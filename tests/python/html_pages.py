@@ -57,7 +57,14 @@ def report_of(rows, **fields):
         metrics.append({"name": name, "unit": unit, "aggregation": "none", "expression": expression})
     head = {"format": "opmeter-report", "version": 1}
     # Only a regrouped report is sure to keep the findings that it was given.
-    return {**head, "metrics": metrics, "rows": rows, "totals": totals, "is_regrouped": "findings" in fields, **fields}
+    return {
+        **head,
+        "metrics": metrics,
+        "rows": rows,
+        "totals": totals,
+        "has_changed_rows": "findings" in fields,
+        **fields,
+    }
 
 
 def phase(name, rows, threads=1):

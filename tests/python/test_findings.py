@@ -145,7 +145,8 @@ def test_a_row_that_ranks_high_through_one_call_is_marked_and_the_median_ranks_i
 
 def test_grouping_keeps_the_findings_and_each_phase_has_its_own():
     report = report_of(saved("transposes"))
-    assert opmeter.Report.from_json(report.json(by="model")).findings == report.findings
+    grouped = opmeter.Report.from_json(report.json(by="model"))
+    assert grouped.findings == report.findings and opmeter.Report.merge([grouped, grouped]).findings == []
 
     cases = {"big": saved("square_product"), "small": saved("transposes")}
     for name, data in cases.items():
@@ -178,11 +179,12 @@ def test_a_function_gets_rates_from_the_work_that_it_is_given():
     assert values["gflops"]["value"] == pytest.approx(2 * 64**3 / time)
     assert values["bandwidth"]["value"] == pytest.approx(3 * x.nbytes / time)
     assert values["roof"]["value"] == pytest.approx(
-        100 * values["gflops"]["value"] / report.peaks[0]["gflops"], rel=0.01
+        100 * values["gflops"]["value"] / checked(report)["peaks"][0]["gflops"], rel=0.01
     )
     assert len(values["roof"]["repeats"]) == 5
     only_bytes = opmeter.profile_function(x.copy, bytes=2 * x.nbytes).rows[0]["values"]
     assert only_bytes["gflops"]["status"] == "missing" and only_bytes["roof"]["value"] > 0
+    assert not opmeter.profile_function(sorted, range(10**5), flops=0, metrics="duration").findings
     for wrong, message in [({"flops": -1}, "negative"), ({"bytes": 1e30}, "at most"), ({"flops": "many"}, "many")]:
         with pytest.raises(opmeter.Error, match=message):
             opmeter.profile_function(x.copy, **wrong)

@@ -85,6 +85,12 @@ def test_a_filter_is_text_or_a_pattern_over_names_operators_and_layers(pattern, 
     assert not layers & set(grouped(report, by="layer", exclude=pattern))
 
 
+def test_plain_text_is_tried_on_layers_only_where_rows_are_shown_as_layers():
+    report = exported("dynamo", "ort")
+    assert set(grouped(report, filter="blocks.1")) == {"(filtered out)"}
+    assert set(grouped(report, filter="blocks.1*")) > {"(filtered out)", "node_gelu_1"}
+
+
 def test_dotted_names_are_layers_too():
     assert {"stem", "attn"} <= {row["name"] for row in profiled("--depth", 1, "--runs", 1)["rows"]}
 

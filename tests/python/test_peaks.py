@@ -68,9 +68,9 @@ profiler.session(model).run(None, feed)
 profiler._calibrate_once()
 with profiler.run():
     during = profiler.report()
-assert not during.peaks and "while a run is open" in " ".join(during.notes), during.notes
+assert '"peaks"' not in during.json() and "while a run is open" in " ".join(during.notes), during.notes
 assert during.rows[0]["values"]["roof"]["status"] == "missing" and "value" in during.rows[0]["values"]["gflops"]
-assert profiler.report().peaks and len(os.sched_getaffinity(0)) == 1
+assert '"peaks"' in profiler.report().json() and len(os.sched_getaffinity(0)) == 1
 """
     run(sys.executable, "-c", PROGRAM + script, env=CACHE)
 

@@ -3,11 +3,9 @@
 use crate::peaks::{Measuring, peaks};
 use indexmap::IndexMap;
 use opmeter_core::executor::HOST_DEVICE;
-use opmeter_core::report::{
-    Floor, MemoryLevel, Peaks, Report, Row, RowKey, RowWork, Status, Value, WALL_CLOCK, WorkKind,
-};
+use opmeter_core::report::{Floor, MemoryLevel, Peaks, Report, Row, RowKey, Status, Value, WALL_CLOCK, WorkKind};
 use opmeter_core::work::{BYTES, FLOOR, FLOPS};
-use opmeter_core::{at_once, derive};
+use opmeter_core::{ALL_CPUS, derive, usable_threads};
 
 /// A row can be this far above its roof by the noise in the peaks. Past that, the roof is not the right one.
 pub const MOST_OF_ROOF: f64 = 1.1;
@@ -27,7 +25,7 @@ pub fn add_roofs(report: &mut Report, measuring: Measuring) {
         if !rows.iter().any(|row| row.work.is_some() && row.device == HOST_DEVICE) {
             continue;
         }
-        match add_floors(rows, threads.unwrap_or_else(|| at_once(u64::MAX)), measuring) {
+        match add_floors(rows, threads.unwrap_or_else(|| usable_threads(ALL_CPUS)), measuring) {
             Ok(used) => {
                 report.peaks.retain(|known| known.threads != used.threads);
                 report.peaks.push(used);
@@ -60,7 +58,7 @@ fn threads_of_repeats(configuration: &IndexMap<String, serde_json::Value>, rows:
         // A little over a whole number is the cost of reading the counters.
         Some((cpu_time / in_one_call(WALL_CLOCK)? - 0.2).ceil() as u64)
     };
-    configuration.get("threads").and_then(serde_json::Value::as_u64).or_else(kept_busy).map(at_once)
+    configuration.get("threads").and_then(serde_json::Value::as_u64).or_else(kept_busy).map(usable_threads)
 }
 
 /// Returns the peaks that it used, or a note on why there are none.
@@ -129,7 +127,7 @@ struct Traffic {
 
 impl Traffic {
     /// The least nanoseconds, with the level in which most of them pass. What a call is given may still be in the
-    /// nearest caches. Its weights were last read a run ago, so only as many are as fit beside all the other weights.
+    /// nearest caches. Its weights were last read a run ago, so a cache holds only their share of all the model's weights.
     fn least_time<'a>(&self, levels: &'a [MemoryLevel], all_weights: f64) -> (f64, &'a str) {
         let others = self.bytes - self.weights;
         let read = self.written.map_or(0.0, |written| (others - written).max(0.0));
@@ -168,7 +166,7 @@ fn add_floors_of_phases(report: &mut Report) {
     let runs = report.totals[FLOOR].runs;
     for row in &mut report.rows {
         let Some(parts) = in_phases.get(&row.key()) else { continue };
-        row.work = RowWork::of_all(parts);
+        row.work = Row::work_of_all(parts);
         let Some(time) = parts.iter().map(|part| part.values[FLOOR].sum).sum::<Option<i64>>() else { continue };
         let mut like = Value::default();
         like.status = parts.iter().map(|part| part.values[FLOOR].status).max().unwrap_or_default();

@@ -180,6 +180,6 @@ fn finish(run: &Run, job: &Job, reports: &[Report], lacks_settings: bool) -> Res
     } else if lacks_settings {
         report.notes.push("a setting failed, so the report has only those before it".into());
     }
-    report.findings = Some(findings::find(&report));
+    report.findings = Some(findings::compute(&report));
     deliver(job, &run.output, &report, |format, view| report.render(format, view))
 }

@@ -1,7 +1,7 @@
 //! A report with its metrics, rows and totals.
 
 use super::finding::Finding;
-use super::work::{Floor, Peaks, RowWork};
+use super::work::{Peaks, RowWork};
 use crate::quantiles::{Distribution, median};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -47,12 +47,14 @@ pub struct Report {
     /// What the machine that made the report can do, for each number of threads that was in use.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub peaks: Vec<Peaks>,
-    /// Why it is slow, from the most time to win to the least. `None` in an imported or older report.
+    /// Why it is slow, from the most time to win to the least. `None` in an imported or older report, for which
+    /// the method `findings` computes them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub findings: Option<Vec<Finding>>,
     /// Whether a view has grouped, filtered or corrected the rows. The findings are then those from before.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub is_regrouped: bool,
+    #[doc(hidden)]
+    pub has_changed_rows: bool,
     /// What a reader should know about the figures.
     #[serde(default)]
     pub notes: Vec<String>,
@@ -310,6 +312,7 @@ pub struct Row {
     pub weights: Option<Tensors>,
     /// The work of its mean call, where there is a formula for that.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[doc(hidden)]
     pub work: Option<RowWork>,
     /// Its path in the model's structure, outermost first, where the executor gives one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -321,30 +324,6 @@ pub struct Row {
     pub labels: IndexMap<String, String>,
     /// For each metric, its value.
     pub values: IndexMap<String, Value>,
-}
-
-impl RowWork {
-    /// That of the mean call of several rows. `None` unless they all do one kind of work.
-    #[doc(hidden)]
-    pub fn of_all(rows: &[&Row]) -> Option<Self> {
-        let first = rows.first()?.work.as_ref()?;
-        if !rows.iter().all(|row| row.work.as_ref().is_some_and(|work| work.kind == first.kind)) {
-            return None;
-        }
-        let calls = rows.iter().map(|row| row.calls as f64).sum::<f64>();
-        let mean = |of: fn(&Self) -> Option<f64>| {
-            rows.iter()
-                .map(|row| Some(of(row.work.as_ref()?)? * (row.calls.max(1) as f64 / calls.max(1.0))))
-                .sum::<Option<f64>>()
-        };
-        let floor = first.floor.as_ref().map(|floor| Floor {
-            compute: mean(|work| work.floor.as_ref()?.compute),
-            memory: mean(|work| work.floor.as_ref()?.memory),
-            level: floor.level.clone(),
-        });
-        let (weight_bytes, written_bytes) = (mean(|work| Some(work.weight_bytes))?, mean(|work| work.written_bytes));
-        Some(Self { kind: first.kind, weight_bytes, written_bytes, floor })
-    }
 }
 
 /// Some of the tensors of a row's calls.

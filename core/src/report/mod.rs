@@ -2,6 +2,7 @@
 
 mod data;
 mod finding;
+mod mean;
 mod work;
 
 pub use data::*;

@@ -38,6 +38,7 @@ pub struct MemoryLevel {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
+#[doc(hidden)]
 pub enum WorkKind {
     /// A product, convolution or attention in float32.
     Product,
@@ -46,7 +47,7 @@ pub enum WorkKind {
     /// A few plain operations for each element: sums, comparisons, normalisation, pooling.
     Arithmetic,
     /// A function such as `exp` for each element. It counts as one operation, and takes many.
-    Function,
+    Transcendental,
     /// Taking or replacing a part of a tensor.
     Indexing,
     /// Copying, rearranging or converting a tensor.
@@ -64,6 +65,7 @@ pub enum WorkKind {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct RowWork {
     /// Its sort.
     pub kind: WorkKind,
@@ -81,6 +83,7 @@ pub struct RowWork {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Floor {
     /// Nanoseconds for its arithmetic. `None` if that is not known, or is not of the sort whose peak was measured.
     #[serde(skip_serializing_if = "Option::is_none")]

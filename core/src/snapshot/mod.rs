@@ -8,7 +8,7 @@ pub use frame::{Explainer, empty_report, explained, finish};
 pub use values::{blank_row, confidence};
 pub use work::add_work;
 
-use crate::cpus::at_once;
+use crate::cpus::{ALL_CPUS, usable_threads};
 use crate::executor::Counting;
 use crate::lock::lock;
 use crate::note::Note;
@@ -93,8 +93,8 @@ fn threads_in_use(session: &Session, report: &Report, of_model: Option<u64>) -> 
     if matches!(session.executor.counting, Counting::Not { .. }) {
         return None;
     }
-    let configured = report.configuration.get("threads").map(|threads| threads.as_u64().unwrap_or(u64::MAX));
-    of_model.or(configured).map(at_once)
+    let configured = report.configuration.get("threads").map(|threads| threads.as_u64().unwrap_or(ALL_CPUS));
+    of_model.or(configured).map(usable_threads)
 }
 
 /// Says what became of every run, and marks the statistics of the phases that are in doubt.

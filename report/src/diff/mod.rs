@@ -188,6 +188,7 @@ fn metric_pairs<'a>(
         let problem = match (counted(old, &name), counted(new, &name)) {
             (Some(a), Some(b)) if a.unit == b.unit => {
                 warnings.extend((a.scope != b.scope).then(|| format!("`{name}` was counted with different scopes")));
+                warnings.extend((a.expression != b.expression).then(|| format!("`{name}` has different formulas")));
                 pairs.push([a, b]);
                 continue;
             }

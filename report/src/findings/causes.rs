@@ -6,6 +6,8 @@ use opmeter_work::MOST_OF_ROOF;
 
 /// A call that takes fewer nanoseconds than this spends much of them on being started.
 const SMALL_CALL: f64 = 5000.0;
+/// Time in no call beyond this many nanoseconds for each call has some other cause than starting calls.
+const MOST_BETWEEN_CALLS: f64 = 2000.0;
 /// A view that takes more nanoseconds than this is making a copy.
 const COPYING_VIEW: f64 = 50_000.0;
 /// The share of a row's time from which its page faults are the cause. They are reckoned at their quickest, and
@@ -33,7 +35,7 @@ pub enum Cause {
     OtherArithmetic,
     Bandwidth,
     PoorProduct,
-    /// Functions such as `exp`.
+    /// An elementwise function such as `exp`, which counts as one operation and takes many.
     DearFunction,
     PoorLoop,
 }
@@ -57,7 +59,7 @@ impl Cause {
     }
 
     /// What would be left of a row's time, at the least, if this cause were gone.
-    pub fn time_left(self, row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> f64 {
+    fn time_left(self, row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> f64 {
         let least = match self {
             Self::SmallCalls | Self::DataMovement => None,
             Self::IdleThreads => row.threads_used.map(|used| row.time * used.min(1.0) / f64::from(phase.threads)),
@@ -67,6 +69,30 @@ impl Cause {
         };
         least.unwrap_or(0.0).min(row.time)
     }
+}
+
+/// The time of some rows that share a cause, and the most of it that removing the cause could win.
+pub struct Stake {
+    pub time: f64,
+    pub bound: f64,
+}
+
+impl Stake {
+    pub fn of(cause: Cause, rows: &[&RowFigures<'_>], phase: &PhaseFigures<'_>) -> Self {
+        let mut time = rows.iter().map(|row| row.time).sum();
+        if cause == Cause::SmallCalls {
+            // When every row is a small call, the whole run can be won, even if subtracting the hooks' cost left the rows no time.
+            time = if rows.len() == phase.rows.len() { phase.time } else { time + time_between_calls(rows, phase) };
+        }
+        Self { time, bound: time - rows.iter().map(|row| cause.time_left(row, phase)).sum::<f64>() }
+    }
+}
+
+/// These rows' share of the time that the executor spends between calls.
+fn time_between_calls(rows: &[&RowFigures<'_>], phase: &PhaseFigures<'_>) -> f64 {
+    let all_calls: f64 = phase.rows.iter().map(|row| row.calls).sum();
+    let for_a_call = phase.unattributed.as_ref().map_or(0.0, |rest| rest.time / all_calls);
+    rows.iter().map(|row| row.calls).sum::<f64>() * for_a_call.min(MOST_BETWEEN_CALLS)
 }
 
 /// The longer of its floors.
@@ -103,19 +129,22 @@ pub fn cause_of(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<Cause>
 
 /// How a row stands to its roof.
 fn verdict(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<Cause> {
+    let floor = floor(row).filter(|&floor| floor > 0.0 && floor <= MOST_OF_ROOF * row.time)?;
     // Its fastest call shows what the kernel can do.
-    let share_of_roof = floor(row)? / row.best_time;
-
+    let is_at_roof = floor >= AT_ROOF * row.best_time;
+    if is_at_roof && row.compute_floor > row.memory_floor {
+        return Some(Cause::Arithmetic);
+    }
+    if is_at_roof || is_at_speed_of_memory(row, phase) == Some(true) {
+        return Some(Cause::Bandwidth);
+    }
     match row.kind {
-        _ if floor(row)? > MOST_OF_ROOF * row.time => None,
-        _ if share_of_roof >= AT_ROOF && row.compute_floor > row.memory_floor => Some(Cause::Arithmetic),
-        _ if share_of_roof >= AT_ROOF || is_at_speed_of_memory(row, phase) == Some(true) => Some(Cause::Bandwidth),
         // Nothing says what such a kernel could reach, so a slow one gets no verdict.
         WorkKind::OtherProduct => {
             (row.flops? / row.time >= AT_ROOF * phase.peaks?.gflops).then_some(Cause::OtherArithmetic)
         }
         WorkKind::Product => Some(Cause::PoorProduct),
-        WorkKind::Function => Some(Cause::DearFunction),
+        WorkKind::Transcendental => Some(Cause::DearFunction),
         _ => Some(Cause::PoorLoop),
     }
 }
@@ -126,7 +155,7 @@ fn is_at_speed_of_memory(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Opti
     let [.., last_cache, memory] = &phase.peaks?.levels[..] else { return None };
     let is_product = matches!(row.kind, WorkKind::Product | WorkKind::OtherProduct | WorkKind::Given);
     let is_far = row.level == last_cache.name || row.level == memory.name;
-    let may_be_there = is_product || is_far && row.kind != WorkKind::Function;
+    let may_be_there = is_product || is_far && row.kind != WorkKind::Transcendental;
     let from_memory = row.bytes? / memory.read;
     Some(may_be_there && from_memory >= AT_SPEED_OF_MEMORY * row.best_time && Some(from_memory) > row.compute_floor)
 }

@@ -80,7 +80,11 @@ impl<'a> PhaseFigures<'a> {
             clock: counted(&[WALL_CLOCK])?,
             cpu_time: counted(&CPU_TIME),
             page_faults: counted(&PAGE_FAULTS),
-            others: [&[FLOPS][..], &[BYTES], &CYCLES, &INSTRUCTIONS, &CACHE_MISSES].map(counted),
+            flops: counted(&[FLOPS]),
+            bytes: counted(&[BYTES]),
+            cycles: counted(&CYCLES),
+            instructions: counted(&INSTRUCTIONS),
+            cache_misses: counted(&CACHE_MISSES),
         };
         let clock = phase.totals.get(&reader.clock.name)?;
         let measured_time = clock.figure(reader.clock).filter(|&time| time > 0.0)?;
@@ -138,8 +142,11 @@ struct Reader<'a> {
     clock: &'a Metric,
     cpu_time: Option<&'a Metric>,
     page_faults: Option<&'a Metric>,
-    /// Operations, bytes, cycles, instructions and cache misses.
-    others: [Option<&'a Metric>; 5],
+    flops: Option<&'a Metric>,
+    bytes: Option<&'a Metric>,
+    cycles: Option<&'a Metric>,
+    instructions: Option<&'a Metric>,
+    cache_misses: Option<&'a Metric>,
 }
 
 impl<'a> Reader<'a> {
@@ -157,7 +164,6 @@ impl<'a> Reader<'a> {
         let time = (measured_time - overhead - lost_time).max(0.0);
         let fastest_call = clock.min.filter(|_| has_like_calls(row));
         let floor = row.work.as_ref().and_then(|work| work.floor.as_ref());
-        let [flops, bytes, cycles, instructions, cache_misses] = self.others.map(figure);
         Some(RowFigures {
             name: &row.name,
             op: if row.op.is_empty() { &row.name } else { &row.op },
@@ -170,15 +176,15 @@ impl<'a> Reader<'a> {
             lost_time,
             threads_used: times.map(|(cpu_time, wall_time)| cpu_time / wall_time).filter(|it| it.is_finite()),
             page_faults: median(self.page_faults).map_or(page_faults, |median| page_faults.min(median * calls)),
-            flops,
-            bytes,
+            flops: figure(self.flops),
+            bytes: figure(self.bytes),
             weight_bytes: row.work.as_ref().map_or(0.0, |work| work.weight_bytes * calls),
             compute_floor: floor.and_then(|floor| floor.compute).map(|time| time * calls),
             memory_floor: floor.and_then(|floor| floor.memory).map(|time| time * calls),
             level: floor.map_or("", |floor| &floor.level),
-            cycles,
-            instructions,
-            cache_misses,
+            cycles: figure(self.cycles),
+            instructions: figure(self.instructions),
+            cache_misses: figure(self.cache_misses),
         })
     }
 

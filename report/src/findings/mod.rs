@@ -28,31 +28,31 @@ const MANY_CALLS: f64 = 10.0;
 /// Adds the peaks, the roofs and the findings to a report that this machine has just made.
 pub fn explain(report: &mut Report) {
     add_roofs(report, Measuring::IfUnknown);
-    report.findings = Some(find(report));
+    report.findings = Some(compute(report));
 }
 
-/// Call it when a report's runs have changed. One that has never had findings gets none.
-pub fn renew(report: &mut Report) {
-    if report.is_regrouped {
+/// Computes the findings again after phases were removed. A report with no findings keeps none.
+pub fn refresh(report: &mut Report) {
+    if report.has_changed_rows {
         let labels = Vec::from_iter(report.phases.iter().map(label));
         if let Some(findings) = &mut report.findings {
             findings.retain(|finding| finding.phase.as_ref().is_none_or(|phase| labels.contains(phase)));
         }
     } else if report.findings.is_some() {
-        report.findings = Some(find(report));
+        report.findings = Some(compute(report));
     }
 }
 
 /// A report's findings: from its rows as they are now, unless a view has regrouped those.
-pub fn of(report: &Report) -> Cow<'_, [Finding]> {
+pub fn stored_or_computed(report: &Report) -> Cow<'_, [Finding]> {
     match &report.findings {
-        Some(findings) if report.is_regrouped => Cow::Borrowed(findings),
-        _ => Cow::Owned(find(report)),
+        Some(findings) if report.has_changed_rows => Cow::Borrowed(findings),
+        _ => Cow::Owned(compute(report)),
     }
 }
 
 /// From the most time to win to the least.
-pub fn find(report: &Report) -> Vec<Finding> {
+pub fn compute(report: &Report) -> Vec<Finding> {
     let Some(clock) = report.metrics.iter().position(|metric| metric.name == WALL_CLOCK) else { return Vec::new() };
     let phases = phases_or_whole(report);
     let whole: f64 = phases.iter().filter_map(|phase| weight(phase, clock)).sum();

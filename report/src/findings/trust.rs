@@ -47,12 +47,15 @@ pub fn busy_machine(phase: &PhaseFigures<'_>) -> Option<Finding> {
 /// For the rows that rank high only through a few calls.
 pub fn slow_calls(phase: &PhaseFigures<'_>) -> Option<Finding> {
     let mut rows: Vec<&RowFigures<'_>> = phase.rows.iter().filter(|row| row.lost_time > 0.0).collect();
+    if rows.is_empty() {
+        return None;
+    }
     rows.sort_by(|a, b| b.lost_time.total_cmp(&a.lost_time));
     let lost: f64 = rows.iter().map(|row| row.lost_time).sum();
     let text = format!(
         "A few slow calls of {} add {} to the mean run, as a cold start or other work on the machine does. The other \
          findings go by the median call of these rows. Sort by `median`, or raise `warmup` and `runs`.",
-        subject(Some(&rows).filter(|rows| !rows.is_empty())?),
+        subject(&rows),
         time(lost),
     );
     Some(Finding::new(FindingKind::Disturbed, names(&rows), lost / phase.measured_time, text))

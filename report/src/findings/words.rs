@@ -1,6 +1,6 @@
 //! The text of a finding: its rows, the evidence, the bound, and what to try.
 
-use super::causes::{Cause, floor};
+use super::causes::{Cause, Stake, floor};
 use super::figures::{PhaseFigures, RowFigures};
 use crate::text::{count, size, time};
 use indexmap::{IndexMap, IndexSet};
@@ -49,23 +49,16 @@ struct Group<'a> {
 }
 
 pub fn finding(cause: Cause, rows: &Rows<'_>, phase: &PhaseFigures<'_>) -> Finding {
-    let mut group = Group { rows, phase, time: rows.iter().map(|row| row.time).sum() };
-    if cause == Cause::SmallCalls {
-        group.time += group.time_between_calls();
-    }
-    let mut bound = group.time - rows.iter().map(|row| cause.time_left(row, phase)).sum::<f64>();
-    if cause == Cause::SmallCalls && rows.len() == phase.rows.len() {
-        // Also where the hooks' cost leaves nothing of the rows' times.
-        (group.time, bound) = (phase.time, phase.time);
-    }
+    let Stake { time: at_stake, bound } = Stake::of(cause, rows, phase);
+    let group = Group { rows, phase, time: at_stake };
     let verb = if names(rows).len() == 1 { "takes" } else { "take" };
     let part =
         if phase.is_function() { String::new() } else { format!(", {} of a run", percent(group.time / phase.time)) };
     let text = format!(
-        "{} {verb} {}{part}. {}{} {} could win up to {}. {}",
+        "{} {verb} {}{part}.{}{} {} could win up to {}. {}",
         subject(rows),
         time(group.time),
-        group.evidence(cause),
+        group.evidence(cause).map(|sentence| format!(" {sentence}")).unwrap_or_default(),
         group.counters(cause).unwrap_or_default(),
         removal(cause),
         time(bound),
@@ -82,14 +75,6 @@ impl Group<'_> {
 
     fn calls(&self) -> f64 {
         self.rows.iter().map(|row| row.calls).sum()
-    }
-
-    /// These rows' part of what the executor spends between calls, which is no more for a call than a small one takes.
-    fn time_between_calls(&self) -> f64 {
-        const MOST_FOR_A_CALL: f64 = 2000.0;
-        let all_calls: f64 = self.phase.rows.iter().map(|row| row.calls).sum();
-        let for_a_call = self.phase.unattributed.as_ref().map_or(0.0, |rest| rest.time / all_calls);
-        self.calls() * for_a_call.min(MOST_FOR_A_CALL)
     }
 
     fn gflops(&self) -> Option<f64> {
@@ -122,11 +107,8 @@ impl Group<'_> {
         ))
     }
 
-    fn evidence(&self, cause: Cause) -> String {
-        self.evidence_if_known(cause).unwrap_or_else(|| "All of it goes into moving data.".into())
-    }
-
-    fn evidence_if_known(&self, cause: Cause) -> Option<String> {
+    /// `None` if a figure for it is missing.
+    fn evidence(&self, cause: Cause) -> Option<String> {
         Some(match cause {
             Cause::SmallCalls => {
                 let (calls, each) = (count(self.calls()), time(self.time / self.calls()));

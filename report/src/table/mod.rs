@@ -44,7 +44,7 @@ pub fn render(report: &Report, view: &View) -> String {
         text += "`--all` (all_rows in Python and Rust) shows every row.\n";
     }
     text += "\n";
-    let top_findings = findings::top(&findings::of(report), view.width);
+    let top_findings = findings::top(&findings::stored_or_computed(report), view.width);
     if !top_findings.is_empty() {
         text += &(top_findings + "\n");
     }

@@ -10,7 +10,7 @@ use crate::phases::counted_runs;
 use crate::text::{count, grid, has_overlap, primary, printable, tensors};
 use crate::view::View;
 use opmeter_core::report::{Number, Report, Row, WALL_CLOCK};
-use opmeter_core::work::{FLOOR, is_of_work};
+use opmeter_core::work::{FLOOR, OUTPUT_BYTES, is_of_work};
 use unicode_width::UnicodeWidthStr;
 
 /// Past this many rows, the rest are folded into one.
@@ -93,10 +93,12 @@ impl Lines<'_> {
         })
     }
 
-    /// The steps that make the table narrower. A column that it is sorted by stays, and so do metrics that were named.
+    /// The steps that make the table narrower. A column that it is sorted by stays, and so do the metrics of work
+    /// unless the report has them all, as it does by default.
     fn cuts(&self) -> Vec<(Column, usize)> {
         let place_of = |name: &str| self.report.metrics.iter().position(|it| it.name == name && is_of_work(it));
-        let by_default = ["gflops", "bandwidth", "intensity", "roof"].into_iter().all(|name| place_of(name).is_some());
+        let by_default =
+            ["gflops", "bandwidth", "intensity", "roof", OUTPUT_BYTES].into_iter().all(|name| place_of(name).is_some());
         let resolved = |cut: &Cut| match *cut {
             Cut::To(column, width) => Some((column, width)),
             Cut::Work(name) => Some((Column::Metric(place_of(name).filter(|_| by_default)?), 0)),

@@ -67,7 +67,7 @@ impl Operands<'_> {
             Rule::Move => self.doing(WorkKind::Movement, Some(0)),
             Rule::Convert(operations) => self.doing(WorkKind::Movement, self.for_each_element(operations)),
             Rule::Plain(operations) => self.doing(WorkKind::Arithmetic, self.for_each_element(operations)),
-            Rule::Function(operations) => self.doing(WorkKind::Function, self.for_each_element(operations)),
+            Rule::Transcendental(operations) => self.doing(WorkKind::Transcendental, self.for_each_element(operations)),
             Rule::Take => self.taking_part().unwrap_or(self.unknown()),
             Rule::Replace => self.replacing_part().unwrap_or(self.unknown()),
         }

@@ -13,7 +13,7 @@ pub enum Rule {
     /// Sums, products and comparisons.
     Plain(u64),
     /// Among its operations is a function such as `exp`, which counts as one.
-    Function(u64),
+    Transcendental(u64),
     /// It takes a part of its first input.
     Take,
     /// It replaces a part of its first input.
@@ -61,15 +61,15 @@ const RULES: [(Rule, &str); 21] = [
     (Rule::Plain(7), "layernormalization layernorm instancenormalization instancenorm groupnormalization groupnorm"),
     (Rule::Plain(8), "skiplayernormalization"),
     (
-        Rule::Function(1),
+        Rule::Transcendental(1),
         "div divide floordivide mod rem reciprocal recip sqrt rsqrt exp log ln pow power erf sin cos tan asin acos atan \
          sinh cosh tanh sigmoid softplus",
     ),
-    (Rule::Function(2), "silu swish elu"),
-    (Rule::Function(3), "quickgelu mish selu celu reducelogsumexp"),
+    (Rule::Transcendental(2), "silu swish elu"),
+    (Rule::Transcendental(3), "quickgelu mish selu celu reducelogsumexp"),
     // Softmax takes a maximum, a difference, `exp`, a sum and a division.
-    (Rule::Function(5), "softmax logsoftmax gelu geluexact geluapproximate gelutanh fastgelu"),
-    (Rule::Function(6), "biasgelu biassoftmax"),
+    (Rule::Transcendental(5), "softmax logsoftmax gelu geluexact geluapproximate gelutanh fastgelu"),
+    (Rule::Transcendental(6), "biasgelu biassoftmax"),
     // Whole numbers are taken to floats and back.
     (Rule::Plain(6), "qlinearadd qlinearmul"),
 ];
@@ -85,7 +85,7 @@ impl Rule {
     /// Its operations for each element.
     pub fn operations(self) -> u64 {
         match self {
-            Self::Convert(operations) | Self::Plain(operations) | Self::Function(operations) => operations,
+            Self::Convert(operations) | Self::Plain(operations) | Self::Transcendental(operations) => operations,
             Self::View | Self::Move | Self::Take | Self::Replace => 0,
         }
     }
@@ -97,8 +97,8 @@ impl Rule {
         let operations = rules.iter().map(|rule| rule.operations()).sum();
         if rules.is_empty() || any(|rule| matches!(rule, Self::Take | Self::Replace)) {
             None
-        } else if any(|rule| matches!(rule, Self::Function(_))) {
-            Some(Self::Function(operations))
+        } else if any(|rule| matches!(rule, Self::Transcendental(_))) {
+            Some(Self::Transcendental(operations))
         } else if any(|rule| matches!(rule, Self::Plain(_))) {
             Some(Self::Plain(operations))
         } else {

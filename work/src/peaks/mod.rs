@@ -38,7 +38,10 @@ pub fn peaks(threads: u32, measuring: Measuring) -> Result<Peaks, NoPeaks> {
     if let Some(peaks) = stored.clone().filter(|_| measuring != Measuring::Again) {
         return Ok(peaks);
     }
-    let quiet = (measuring != Measuring::Never).then(Quiet::take).flatten().ok_or(NoPeaks::RunIsOpen)?;
+    if measuring == Measuring::Never {
+        return Err(NoPeaks::ProgramIsRunning);
+    }
+    let quiet = Quiet::take().ok_or(NoPeaks::RunIsOpen)?;
     let outcome::Probed { mut peaks, had_the_cpus } = probe::measure(threads, &quiet)?;
     drop(quiet);
     if let Some(stored) = &stored {

@@ -13,6 +13,8 @@ pub struct Probed {
 pub enum NoPeaks {
     /// Measuring them would have disturbed a run.
     RunIsOpen,
+    /// Measuring them would have disturbed a recorded program.
+    ProgramIsRunning,
     /// The probe has no code for this processor, or could not get its threads or its memory.
     CannotMeasure,
 }
@@ -22,6 +24,9 @@ impl std::fmt::Display for NoPeaks {
         f.write_str(match self {
             Self::RunIsOpen => {
                 "the machine's peaks are not measured while a run is open; take one report between runs, and they are kept"
+            }
+            Self::ProgramIsRunning => {
+                "the machine's peaks are not measured while the recorded program runs; `opmeter run` with as many threads keeps them"
             }
             Self::CannotMeasure => "the machine's peaks could not be measured",
         })

@@ -21,7 +21,8 @@ const ENOUGH_TIME: Duration = Duration::from_millis(500);
 /// What all threads together sweep for one sample of the memory.
 const MEMORY_SWEPT: u64 = 16 << 20;
 /// A footprint is an odd number of these. Each of its four streams then has whole lines, and starts at another place
-/// in a page than the others, so that the processor takes no load for one of an address that it has just written.
+/// in a page than the others, so that the processor does not mistake a load for one from an address just
+/// written (4K aliasing).
 const GRAIN: u64 = 4 * 16 * LINE as u64;
 /// The share of the time for which the threads must have had a CPU, for the machine to count as idle.
 const IDLE_SHARE: f64 = 0.8;

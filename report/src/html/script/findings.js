@@ -56,7 +56,7 @@ function findingElement(finding) {
 function findingsRemark(listed) {
   if (!countedMetrics.includes(placeOfMetric("duration"))) return "Findings need the durations of calls.";
   if (!listed.length) return "Nothing stands out.";
-  return report.isRegrouped ? "These are about the rows as they were measured, before any grouping or filter." : "";
+  return report.hasChangedRows ? "These are about the rows as they were measured, before any grouping or filter." : "";
 }
 
 function listFindings() {
