@@ -1,9 +1,9 @@
 //! Finding the node of a model that one of an executor's nodes was made from, and so its layer.
 
-use crate::layers::{SCOPES, layer_in_dotted, layer_in_path, layer_in_scopes};
+use crate::layers::{SCOPES, layer_in_dotted, layer_in_path, modules_in_scopes, split_modules};
 use crate::proto;
 use prost::Message;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 /// A node as a file or an executor describes it.
@@ -65,13 +65,16 @@ impl Structure {
     }
 
     fn add_file_graph(&mut self, graph: proto::Graph) {
-        let has_scopes = graph.nodes.iter().flat_map(|node| &node.metadata).any(|entry| entry.key == SCOPES);
+        let entries = graph.nodes.iter().flat_map(|node| &node.metadata).filter(|entry| entry.key == SCOPES);
+        let all_scopes = Vec::from_iter(entries.map(|entry| entry.value.clone()));
+        let called = HashSet::from_iter(all_scopes.iter().flat_map(|list| modules_in_scopes(list)));
         let mut described = Vec::new();
         for node in graph.nodes.into_iter().filter(|node| node.op != "Constant") {
-            let scopes = node.metadata.iter().find(|entry| entry.key == SCOPES);
-            // The dynamo exporter gives no scopes to a node that it has fused, but its weights keep their names.
-            let of_weights = || layer_in_dotted(node.inputs.get(1).filter(|_| has_scopes)?);
-            let layer = scopes.map(|entry| layer_in_scopes(&entry.value)).or_else(of_weights);
+            let layer = match node.metadata.iter().find(|entry| entry.key == SCOPES) {
+                Some(scopes) => Some(split_modules(modules_in_scopes(&scopes.value).pop().unwrap_or(""), &called)),
+                // The dynamo exporter gives no scopes to a node that it has fused, but its weights keep their names.
+                None => node.inputs.get(1).filter(|_| !called.is_empty()).and_then(|it| layer_in_dotted(it, &called)),
+            };
             for inner in node.attributes.into_iter().filter_map(|attribute| attribute.graph) {
                 self.add_file_graph(inner);
             }
@@ -99,7 +102,7 @@ impl Structure {
                 self.nodes[producer].consumers.push(place);
             }
             let layer = (node.layer.or_else(|| layer_in_path(&node.name)))
-                .or_else(|| layer_in_dotted(&node.name))
+                .or_else(|| layer_in_dotted(&node.name, &HashSet::new()))
                 .or_else(|| layer_in_path(node.outputs.first()?));
             self.nodes.push(Linked { name: node.name.clone(), op: node.op, layer, producers, consumers: Vec::new() });
             self.by_name.insert(node.name, place);

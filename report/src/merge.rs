@@ -82,6 +82,7 @@ fn add_up(reports: &[&Report]) -> Result<Report> {
             merged.peaks.push(peaks.clone());
         }
     }
+    merged.cpu_wait = reports.iter().filter_map(|report| report.cpu_wait).reduce(f64::max);
     merged.configuration = merge_configuration(reports);
     mark_estimates(&mut merged);
     derive(&mut merged);

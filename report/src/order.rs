@@ -40,22 +40,18 @@ impl Order {
     fn statistic_of(&self, value: &Value) -> Option<f64> {
         match self.statistic {
             Statistic::OfOneRun => value.figure(&self.metric),
-            Statistic::Median => value.median.map(Number::to_f64),
-            Statistic::P99 => value.p99.map(Number::to_f64),
+            Statistic::Median => value.median.map(Number::to_f64).or(value.mean),
+            Statistic::P99 => value.p99.map(Number::to_f64).or(value.mean),
         }
     }
 
-    /// The places of the rows, from the greatest to the least. Those that lack the statistic follow in the order of
-    /// their figures, and what was filtered out comes last.
+    /// The places of the rows, from the greatest to the least. A row that has no median or p99 goes by its mean call, and
+    /// what was filtered out comes last.
     pub fn greatest_first(&self, rows: &[Row]) -> Vec<usize> {
-        let keys_of = |row: &Row| {
-            let value = row.values.get(&self.metric.name).filter(|_| row.name != FILTERED);
-            let keys = value.map_or([None; 2], |value| [self.statistic_of(value), value.figure(&self.metric)]);
-            keys.map(|key| key.unwrap_or(f64::NEG_INFINITY))
-        };
-        let keys = Vec::from_iter(rows.iter().map(keys_of));
+        let key_of = |row: &Row| self.statistic_of(row.values.get(&self.metric.name).filter(|_| row.name != FILTERED)?);
+        let keys = Vec::from_iter(rows.iter().map(|row| key_of(row).unwrap_or(f64::NEG_INFINITY)));
         let mut order = Vec::from_iter(0..rows.len());
-        order.sort_by(|&a, &b| keys[b][0].total_cmp(&keys[a][0]).then(keys[b][1].total_cmp(&keys[a][1])));
+        order.sort_by(|&a, &b| keys[b].total_cmp(&keys[a]));
         order
     }
 

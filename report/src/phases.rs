@@ -62,6 +62,7 @@ pub fn phases_or_whole(report: &Report) -> Cow<'_, [ModelPhase]> {
     let mut whole = ModelPhase::default();
     whole.model = report.configuration.get("model").map(crate::text::plain).unwrap_or_default();
     whole.runs.counted = counted_runs(report);
+    whole.cpu_wait = report.cpu_wait;
     whole.rows = report.rows.clone();
     whole.totals = report.totals.clone();
     Cow::Owned(vec![whole])

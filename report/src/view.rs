@@ -4,7 +4,7 @@ use crate::combine::{Part, group, join};
 use crate::filter::Filter;
 use crate::findings;
 use crate::layers::RollUp;
-use crate::order::{FILTERED, Order};
+use crate::order::{FILTERED, Order, Statistic};
 use crate::overhead;
 use crate::phases::{keep_only, model_name, phase_name, phases_or_whole};
 use opmeter_core::report::{ModelPhase, Report, Row};
@@ -204,6 +204,10 @@ impl View {
         let mut notes = Vec::new();
         if self.by == Some(GroupBy::Layer) && report.rows.iter().all(|row| row.layer.is_empty()) {
             notes.push("no row has a layer: those come from the names or the metadata of an ONNX file's nodes".into());
+        }
+        let order = self.sort.as_ref().and_then(|name| Order::named(report, name).ok());
+        if self.by.is_some() && order.is_some_and(|order| order.statistic != Statistic::OfOneRun) {
+            notes.push("a group of rows has no median or p99, so it is ranked by its mean call".into());
         }
         for filter in self.filter.iter().chain(&self.exclude) {
             if !report.rows.iter().any(|row| filter.matches(row, self.by == Some(GroupBy::Layer))) {

@@ -80,8 +80,11 @@ def test_a_busy_machine_shows_in_cpu_time_or_in_waiting_alone_and_gets_no_other_
     assert kinds(by_cpu_time) == kinds(by_waiting) == ["disturbed"]
     # Threads that waited between the runs say nothing against runs that had their CPU.
     quiet = saved("square_product")
-    quiet["phases"][0]["cpu_wait"] = 0.5
+    quiet["phases"][0]["cpu_wait"] = 0.25
     assert kinds(quiet) == ["compute-bound"]
+    # More threads than CPUs take all the CPU time that there is, and still wait.
+    quiet["phases"][0]["cpu_wait"] = 0.5
+    assert kinds(quiet) == kinds(saved("product_in_a_session") | {"cpu_wait": 0.5}) == ["disturbed"]
 
 
 def test_where_the_profilers_cost_dominates_it_says_so_and_no_kernel_gets_a_verdict():
@@ -141,6 +144,9 @@ def test_a_row_that_ranks_high_through_one_call_is_marked_and_the_median_ranks_i
         assert top.startswith(first) and statistic.lower() in header.lower()
         figures = [row["values"]["duration"][statistic.lower()] for row in checked(report.json(sort=statistic))["rows"]]
         assert figures == sorted(figures, reverse=True)
+    one_and_a_group = opmeter.Report.from_json(report.json().replace('"op": "Transpose"', '"op": "Alone"', 1))
+    groups = checked(one_and_a_group.json(by="op", sort="median"))
+    assert groups["rows"][0]["name"] == "Add" and "by its mean call" in groups["notes"][-1]
 
 
 def test_grouping_keeps_the_findings_and_each_phase_has_its_own():
@@ -202,3 +208,19 @@ def test_a_function_gets_the_same_verdicts(case, kind):
 def test_a_temporary_shows_in_the_peak_memory_also_where_malloc_would_keep_it(megabytes):
     report = opmeter.profile_function(lambda: np.ones(megabytes * 10**6, np.uint8).size, metrics="os.peak-memory")
     assert report.totals["os.peak-memory"]["value"] == pytest.approx(megabytes * 10**6, abs=3 * 10**6)
+
+
+def test_page_faults_of_a_shape_that_came_once_are_no_finding():
+    data = saved("fresh_memory")
+    assert kinds(data)[0] == "allocation"
+    for part in parts(data):
+        part["totals"]["page-faults"]["median"] = 0
+        for value in (value for row in part["rows"] for value in row["values"].values()):
+            value["calls"] = 1
+    assert "allocation" not in kinds(data)
+
+
+def test_reports_with_different_threads_do_not_name_their_mean_peak_as_one_of_theirs():
+    one, two = saved("square_product"), saved("square_product")
+    two["phases"][0]["threads"] = two["peaks"][0]["threads"] = 2
+    assert "average over the merged" in opmeter.Report.merge([report_of(one), report_of(two)]).findings[0]["text"]

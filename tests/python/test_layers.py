@@ -15,7 +15,11 @@ LINEAR, MIXING = 2 * 25 * 16 * 16, 2 * 25 * 25 * 16
 PRODUCTS = {"stem/conv": 2 * 25 * 16 * 16 * 9}
 for block in ("blocks.0", "blocks.1"):
     PRODUCTS |= {f"{block}/attention/{name}": LINEAR for name in ("query", "key", "value")}
-    PRODUCTS |= {f"{block}/attention": 2 * MIXING, f"{block}/up": 4 * LINEAR, f"{block}/down": 4 * LINEAR}
+    PRODUCTS |= {
+        f"{block}/attention": 2 * MIXING,
+        f"{block}/up": 4 * LINEAR,
+        f"{block}/down/down.0/down.0.0": 4 * LINEAR,
+    }
 
 
 @cache
@@ -73,7 +77,7 @@ def test_every_node_of_minilm_that_is_in_a_module_has_its_layer_also_when_fusion
     ("pattern", "layers"),
     [
         ("blocks.1/up", {"blocks.1/up"}),
-        ("*/[ud][po]*", {"blocks.0/up", "blocks.0/down", "blocks.1/up", "blocks.1/down"}),
+        ("*/[tu]p", {"blocks.0/up", "blocks.1/up"}),
         ("BLOCKS.?/attention/k*", {"blocks.0/attention/key", "blocks.1/attention/key"}),
         ("attention/**ry", {"blocks.0/attention/query", "blocks.1/attention/query"}),
         ("*Conv", {"stem/conv"}),

@@ -161,6 +161,36 @@ OPERATORS = {
     "a few rows": ("y = Gather(w, x)", {"x": ints(1, 2)}, {"w": f(1000, 8)}, 0, 2 * 64 + 16),
     "a slice": ("y = Slice(x, a, b)", {"x": f(1000, 8)}, {"a": ints(0), "b": ints(2)}, 0, 2 * 64 + 16),
     "an update": ("y = ScatterND(x, i, v)", {"x": f(1000, 8), "v": f(1, 8)}, {"i": np.array([[3]])}, 0, 2 * 32 + 8),
+    "lstm with a constant state that is larger than its weights": (
+        'y = LSTM <hidden_size = 4> (x, w, r, "", "", h)',
+        {"x": f(7, 64, 3)},
+        {"w": f(1, 16, 3), "r": f(1, 16, 4), "h": f(1, 64, 4)},
+        2 * 448 * (48 + 64),
+        4 * (1344 + 48 + 64 + 256 + 1792),
+    ),
+    "a bias that is larger than the weights": (
+        "y = Gemm(x, w, c)",
+        {"x": f(64, 2)},
+        {"w": f(2, 4), "c": f(64, 4)},
+        2 * 512,
+        4 * (128 + 8 + 256 + 256),
+    ),
+    "a convolution that steps over its input": (
+        "y = Conv <strides = [4]> (x, w)",
+        {"x": f(1, 3, 16)},
+        {"w": f(5, 3, 1)},
+        2 * 20 * 3,
+        4 * (12 + 15 + 20),
+    ),
+    "rotation by a few rows of long tables": (
+        "y = com.microsoft.RotaryEmbedding(x, at, c, s)",
+        {"x": f(1, 2, 3, 8), "at": ints(0)},
+        {"c": f(4096, 4), "s": f(4096, 4)},
+        3 * 48,
+        4 * 2 * 48 + 8,
+    ),
+    "a crop": ("y = Pad(x, by)", {"x": f(100)}, {"by": ints(0, -90)}, 0, 2 * 40 + 16),
+    "einsum that sums first": ('y = Einsum <equation = "ij,kl->ik"> (x, x)', {"x": f(8, 8)}, {}, None, None),
     "a view": ("y = Reshape(x, to)", {"x": f(3, 8)}, {"to": ints(24)}, 0, 0),
     "no formula": ("y, places = TopK(x, k)", {"x": f(3, 8)}, {"k": ints(2)}, None, None),
 }
@@ -186,12 +216,18 @@ def test_an_operator_under_onnx_runtime(case):
     assert (in_a_run(only["values"], "work.flops"), in_a_run(only["values"], "work.bytes")) == (flops, moved)
 
 
+def nhwc_convolution(x, w):
+    return relax.op.nn.conv2d(x, w, data_layout="NHWC", kernel_layout="HWIO")
+
+
 def kernel_case(make, *shapes):
     arguments = [relax.Var(f"v{at}", relax.TensorType(shape, "float32")) for at, shape in enumerate(shapes)]
     builder = relax.BlockBuilder()
     with builder.function("main", arguments):
-        builder.emit_func_output(builder.emit(make(builder, *arguments)))
-    module = relax.transform.LegalizeOps()(builder.get())
+        with builder.dataflow():
+            result = builder.emit_output(make(builder, *arguments))
+        builder.emit_func_output(result)
+    module = relax.get_pipeline("zero")(builder.get())
     vm = relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())
     report = opmeter.tvm.profile(vm, "main", *(f(*shape) for shape in shapes), runs=1, builtins=False)
     (kernel,) = [it for it in module.functions.values() if not isinstance(it, relax.Function)]
@@ -203,9 +239,12 @@ def kernel_case(make, *shapes):
     [
         (relax.op.matmul, [(2, 3, 8), (8, 5)]),
         (lambda x, w: relax.op.nn.conv2d(x, w, strides=2, groups=2), [(1, 6, 9, 9), (4, 3, 3, 3)]),
-        (lambda x, w: relax.op.nn.conv2d(x, w, data_layout="NHWC", kernel_layout="HWIO"), [(1, 7, 7, 3), (3, 3, 3, 5)]),
+        (nhwc_convolution, [(1, 7, 7, 3), (3, 3, 3, 5)]),
+        (nhwc_convolution, [(1, 5, 5, 64), (3, 3, 64, 128)]),
+        (nhwc_convolution, [(1, 1, 1, 128), (1, 1, 128, 100)]),
         (relax.op.add, [(8,), (3, 8)]),
         (lambda x: relax.op.sum(x, 1), [(3, 8)]),
+        (lambda x, v: relax.op.sum(relax.op.subtract(x, v), 2), [(5, 1, 8), (1, 6, 8)]),
     ],
 )
 def test_a_kernel_has_the_operations_that_tvm_counts_in_its_source(make, shapes):
@@ -214,11 +253,17 @@ def test_a_kernel_has_the_operations_that_tvm_counts_in_its_source(make, shapes)
 
 
 def test_a_kernel_of_the_users_own_has_no_formula():
-    def cube(x):
+    def scale(x):
         return tvm.te.compute(x.shape, lambda i: x[i] * x[i] * x[i])
 
-    values, _ = kernel_case(lambda builder, x: builder.call_te(cube, x), (8,))
+    values, _ = kernel_case(lambda builder, x: builder.call_te(scale, x), (8,))
     assert {values[name]["status"] for name in ("work.flops", "work.bytes", "gflops", "roof")} == {"missing"}
+
+
+def test_a_fused_reduction_of_a_tensor_that_no_argument_shows_has_no_formula():
+    for inner in (lambda x: relax.op.strided_slice(x, [0], [0], [32]), lambda x: relax.op.broadcast_to(x, (9, 64, 8))):
+        values, _ = kernel_case(lambda _, x, inner=inner: relax.op.sum(inner(x)), (64, 8))
+        assert values["work.flops"]["status"] == "missing"
 
 
 def test_calls_past_the_limit_on_shapes_each_add_their_own_work():

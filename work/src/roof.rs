@@ -84,7 +84,15 @@ fn set_floors(rows: &mut [Row], peaks: &Peaks) {
         *most = most.max(row.work.as_ref().map_or(0.0, |work| work.weight_bytes));
     }
     let all_weights = weights_by_name.values().sum();
+    set_floors_beside(all_weights, rows, peaks);
+    // Several nodes can share one weight, which then stays in a nearer cache than the sum would allow.
+    if rows.iter().any(|row| share_of_roof(row) > Some(1.0)) {
+        set_floors_beside(0.0, rows, peaks);
+    }
+}
 
+/// `all_weights` are the bytes that a row's weights compete with for the caches.
+fn set_floors_beside(all_weights: f64, rows: &mut [Row], peaks: &Peaks) {
     for row in rows.iter_mut().filter(|row| row.device == HOST_DEVICE) {
         let [flops, bytes] = [FLOPS, BYTES].map(|metric| row.values.get(metric).cloned().unwrap_or_default());
         let kind = row.work.as_ref().map_or(WorkKind::Unknown, |work| work.kind);

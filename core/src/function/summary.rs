@@ -74,6 +74,9 @@ pub fn report(session: &Session, options: &Repeats, rows: &[&MeasuredSite], unit
     if options.flush_cache {
         report.configuration.insert("flush_cache".into(), true.into());
     }
+    if plan.counts_work {
+        report.cpu_wait = session.waiting.share(rows.len() as u64);
+    }
     explained(finish(report))
 }
 

@@ -51,6 +51,9 @@ impl Repeater<'_> {
         let (session, options) = (&self.profiler.session, self.options);
         self.warm_up();
         let calls_in_each = self.find_number();
+        if session.plan.counts_work {
+            session.waiting.begin();
+        }
         let mut windows = Windows { calls_in_each, count: 0, readings: vec![Vec::new(); session.plan.columns.len()] };
         for _ in 0..options.repeat {
             for (index, pass) in session.plan.passes.iter().enumerate() {

@@ -47,6 +47,9 @@ pub struct Report {
     /// What the machine that made the report can do, for each number of threads that was in use.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub peaks: Vec<Peaks>,
+    /// As a phase's `cpu_wait`, in a report of a function or of isolated operators.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_wait: Option<f64>,
     /// Why it is slow, from the most time to win to the least. `None` in an imported or older report, for which
     /// the method `findings` computes them.
     #[serde(skip_serializing_if = "Option::is_none")]

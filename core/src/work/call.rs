@@ -60,6 +60,21 @@ impl Work {
         weight_bytes: 0,
         output_bytes: Amount::Exact(0),
     };
+
+    /// The same, for a call that leaves so many bytes of its inputs unread.
+    #[must_use]
+    pub fn less(mut self, unread: u64) -> Self {
+        if let Amount::Exact(bytes) | Amount::Estimated(bytes) = &mut self.bytes {
+            *bytes = bytes.saturating_sub(unread);
+        }
+        self
+    }
+
+    /// The same, with its operations and bytes as estimates.
+    #[must_use]
+    pub fn estimated(self) -> Self {
+        Self { flops: self.flops.estimated(), bytes: self.bytes.estimated(), ..self }
+    }
 }
 
 /// One amount over some calls.

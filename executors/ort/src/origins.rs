@@ -46,6 +46,8 @@ pub struct Origins {
     attributes: Vec<Attributes>,
     is_result: Vec<bool>,
     is_claimed: Vec<bool>,
+    /// Whether a node of the main graph has several outputs. A flow keeps them all until the last use of any.
+    has_several_outputs: bool,
     /// The nodes of the graph that was added last, which is the main one.
     main_graph: Range<usize>,
     /// By the name of their rows.
@@ -83,6 +85,7 @@ impl Origins {
             self.attributes.push(if is_clear { node.attributes.clone() } else { Attributes::default() });
             self.is_result.push(node.is_result);
         }
+        self.has_several_outputs = graph.nodes.iter().any(|node| node.outputs.len() > 1);
         let first = self.structure.nodes.len();
         self.structure.add_graph(described);
         self.main_graph = first..self.structure.nodes.len();
@@ -179,7 +182,7 @@ impl Origins {
             steps[step].inputs.extend(producers.map(|input| stand_ins[input]).filter(|&input| input < step));
             steps[stand_ins[step]].is_result |= self.is_result[node];
         }
-        Some(Flow { steps, is_estimate: is_parallel || !is_unfused })
+        Some(Flow { steps, is_estimate: is_parallel || !is_unfused || self.has_several_outputs })
     }
 
     /// A node that had no call is part of a fused one: of the one that it leads to, if that had to be guessed, and

@@ -159,7 +159,7 @@ fn work_of(call: &Call<'_>, weights: Option<&Weights>, origin: &Origin, nodes: &
     let work = onnx_work(call.op, &operands, weights.map_or(&[], |weights| &weights.packed), &origin.attributes);
     let rests_on_origin = of_origin.is_some() || origin.attributes != Attributes::default();
     if origin.is_guessed && rests_on_origin {
-        return Work { flops: work.flops.estimated(), bytes: work.bytes.estimated(), ..work };
+        return work.estimated();
     }
     work
 }

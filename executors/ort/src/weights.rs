@@ -89,10 +89,7 @@ impl ModelNodes {
             return None;
         }
         let weights = Vec::from_iter(own_node.constants().cloned());
-        // A kernel packs its matrices, and leaves the smaller constants as they are.
-        let mut packed = weights.clone();
-        packed.sort_by_key(|weight| std::cmp::Reverse((weight.shape.len() >= 2, weight.bytes)));
-        packed.truncate(own_node.inputs.len() - call.inputs.len());
+        let packed = unlisted_constants(&own_node.inputs, call.inputs)?;
         Some(Weights { bytes: bytes_of(&weights), types: Some(weights), packed })
     }
 
@@ -160,20 +157,25 @@ fn bytes_of<'a>(tensors: impl IntoIterator<Item = &'a TensorType>) -> Option<u64
 /// Whether a call can be one of this node, as it was before the last fusions.
 fn can_have_made(node: &Node, call: &Call<'_>) -> bool {
     let has_enough_constants = bytes_of(node.constants()).is_none_or(|bytes| bytes >= call.constant_bytes);
-    node.op == call.op && has_enough_constants && are_inputs_of(&node.inputs, call.inputs)
+    node.op == call.op && has_enough_constants && unlisted_constants(&node.inputs, call.inputs).is_some()
 }
 
-/// Whether `listed` is a node's inputs, less some of the constant ones.
-fn are_inputs_of(inputs: &[Input], listed: &[TensorType]) -> bool {
+/// If `listed` is a node's inputs, less some of the constant ones: those constants.
+fn unlisted_constants(inputs: &[Input], listed: &[TensorType]) -> Option<Vec<TensorType>> {
     let fits = |input: &Input, tensor: &TensorType| !matches!(input, Input::Constant(constant) if constant != tensor);
     if inputs.len() <= listed.len() {
-        return inputs.len() == listed.len() && inputs.iter().zip(listed).all(|(input, tensor)| fits(input, tensor));
+        let all_fit =
+            inputs.len() == listed.len() && inputs.iter().zip(listed).all(|(input, tensor)| fits(input, tensor));
+        return all_fit.then(Vec::new);
     }
     let (first, others) = (&inputs[0], &inputs[1..]);
-    if listed.first().is_some_and(|tensor| fits(first, tensor)) && are_inputs_of(others, &listed[1..]) {
-        return true;
+    if listed.first().is_some_and(|tensor| fits(first, tensor))
+        && let Some(unlisted) = unlisted_constants(others, &listed[1..])
+    {
+        return Some(unlisted);
     }
-    matches!(first, Input::Constant(_)) && are_inputs_of(others, listed)
+    let Input::Constant(constant) = first else { return None };
+    Some([vec![constant.clone()], unlisted_constants(others, listed)?].concat())
 }
 
 /// The constant matrices of a node that the event of the node which replaced it does not list.

@@ -157,5 +157,6 @@ pub fn flow(plan: &TypedSimplePlan, sites: &[Option<Site>]) -> Flow {
         step_of_node[node] = Some(steps.len());
         steps.push(Step { site, inputs, is_result: model.outputs.iter().any(|output| output.node == node) });
     }
-    Flow { steps, is_estimate: false }
+    // All outputs of a node are taken to be live until the last use of any.
+    Flow { steps, is_estimate: model.nodes().iter().any(|node| node.outputs.len() > 1) }
 }

@@ -15,6 +15,9 @@ const CACHE_MISSES: [&str; 2] = ["cache-misses", "PAPI_L3_TCM"];
 /// What a page fault takes on a fast machine, for a report with no peaks.
 const QUICK_PAGE_FAULT: f64 = 250.0;
 
+/// From this many calls or runs on, their median is not just the cold first one.
+const LEAST_REPEATS: u64 = 3;
+
 /// One row, in one run.
 #[derive(Default)]
 pub struct RowFigures<'a> {
@@ -65,6 +68,8 @@ pub struct PhaseFigures<'a> {
     /// Whether CPU time was counted on all threads, and not only on the caller.
     pub sees_all_threads: bool,
     pub threads: u32,
+    /// Whether it is merged from reports with different threads or machines, so that a limit is a mean of theirs.
+    pub has_several_peaks: bool,
     pub cpu_wait: Option<f64>,
     pub peaks: Option<&'a Peaks>,
     pub page_fault_time: f64,
@@ -96,7 +101,9 @@ impl<'a> PhaseFigures<'a> {
 
         let overheads = phase.rows.iter().filter_map(|row| row.values.get(&reader.clock.name)?.overhead);
         let overhead = overheads.chain(clock.overhead).map(|time| time as f64).sum::<f64>() / clock.runs.max(1) as f64;
-        let peaks = report.peaks.iter().find(|peaks| phase.threads.is_none_or(|threads| threads == peaks.threads));
+        let fits = |peaks: &&Peaks| phase.threads.is_none_or(|threads| threads == peaks.threads);
+        let fitting_peaks = Vec::from_iter(report.peaks.iter().filter(fits));
+        let peaks = fitting_peaks.first().copied();
         let cpu_time = reader.cpu_time.and_then(|metric| phase.totals.get(&metric.name)?.figure(metric));
         Some(Self {
             executor: report.configuration.get("executor").and_then(|name| name.as_str()).unwrap_or(""),
@@ -109,6 +116,7 @@ impl<'a> PhaseFigures<'a> {
             threads_used: cpu_time.map(|cpu_time| cpu_time / measured_time),
             sees_all_threads: reader.cpu_time.is_some_and(|metric| metric.scope.as_deref() != Some("thread")),
             threads: phase.threads.or(peaks.map(|peaks| peaks.threads)).unwrap_or(1),
+            has_several_peaks: fitting_peaks.len() > 1,
             cpu_wait: phase.cpu_wait,
             peaks,
             page_fault_time: peaks.map_or(QUICK_PAGE_FAULT, |peaks| peaks.page_fault),
@@ -160,7 +168,9 @@ impl<'a> Reader<'a> {
         // The first calls may have a new pool's threads spinning beside them.
         let usual_times = median(self.cpu_time).zip(median(Some(self.clock)));
         let times = usual_times.or(figure(self.cpu_time).map(|cpu_time| (cpu_time, measured_time)));
-        let page_faults = figure(self.page_faults).unwrap_or(0.0);
+        // A row with a call or two may be of a shape that came once, unless most runs have such faults.
+        let recurs = clock.calls >= LEAST_REPEATS || self.most_runs_fault() == Some(true);
+        let page_faults = figure(self.page_faults).filter(|_| recurs).unwrap_or(0.0);
         let time = (measured_time - overhead - lost_time).max(0.0);
         let fastest_call = clock.min.filter(|_| has_like_calls(row));
         let floor = row.work.as_ref().and_then(|work| work.floor.as_ref());
@@ -188,6 +198,11 @@ impl<'a> Reader<'a> {
         })
     }
 
+    fn most_runs_fault(&self) -> Option<bool> {
+        let total = self.phase.totals.get(&self.page_faults?.name)?;
+        Some(total.runs >= LEAST_REPEATS && 2.0 * total.median?.to_f64() >= total.figure(self.page_faults?)?)
+    }
+
     fn unattributed(&self, clock: &Total, in_rows: f64) -> Option<RowFigures<'a>> {
         let in_one_run = |total: &Total, steps: i64| steps as f64 / total.runs.max(1) as f64;
         let mut time = in_one_run(clock, clock.unattributed?.saturating_sub(clock.overhead.unwrap_or(0)));
@@ -196,7 +211,7 @@ impl<'a> Reader<'a> {
             time = time.min(unprofiled - in_rows);
         }
         let usual_faults = |total: &Total| {
-            let mean = in_one_run(total, total.unattributed?);
+            let mean = in_one_run(total, total.unattributed.filter(|_| total.runs >= LEAST_REPEATS)?);
             Some(total.median.map_or(mean, |of_whole_run| mean.min(of_whole_run.to_f64())))
         };
         let page_faults = self.page_faults.and_then(|metric| usual_faults(self.phase.totals.get(&metric.name)?));

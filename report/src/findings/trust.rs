@@ -9,8 +9,10 @@ use opmeter_core::report::{Finding, FindingKind};
 const LEAST_CPU: f64 = 0.75;
 /// The share of their time that threads may wait for a CPU on a machine that is not busy.
 const MOST_WAIT: f64 = 0.2;
-/// Threads that got this share of all the CPU time that they could have were not kept waiting during the runs.
+/// Runs that got this share of all the CPU time that they could have were not kept waiting, so the waits were between them.
 const FULL_CPU: f64 = 0.9;
+/// From this share on, threads that got all the CPU time are still waiting: there are more of them than CPUs.
+const CROWDED_WAIT: f64 = 0.3;
 /// The share of a run from which the profiler's cost dominates it.
 const DOMINATING: f64 = 0.5;
 /// Unprofiled runs may be faster by chance, so calibration must account for this share of a run too.
@@ -22,7 +24,7 @@ pub fn busy_machine(phase: &PhaseFigures<'_>) -> Option<Finding> {
     let on_cpu = phase.threads_used.filter(|&used| used < LEAST_CPU && phase.rows.iter().all(|row| row.is_on_host));
     let could_have = if phase.sees_all_threads { f64::from(phase.threads) } else { 1.0 };
     let had_its_cpus = phase.threads_used.is_some_and(|used| used >= FULL_CPU * could_have);
-    let waited = phase.cpu_wait.filter(|&share| share >= MOST_WAIT && !had_its_cpus);
+    let waited = phase.cpu_wait.filter(|&share| share >= if had_its_cpus { CROWDED_WAIT } else { MOST_WAIT });
 
     let (share, evidence) = match (waited, on_cpu) {
         (Some(waited), _) => {

@@ -86,7 +86,11 @@ impl Group<'_> {
     }
 
     fn threads(&self) -> String {
-        if self.phase.threads == 1 { "1 thread".into() } else { format!("{} threads", self.phase.threads) }
+        match self.phase.threads {
+            _ if self.phase.has_several_peaks => "average over the merged reports".into(),
+            1 => "1 thread".into(),
+            threads => format!("{threads} threads"),
+        }
     }
 
     /// As in "62 GFLOP/s, 63% of the 98 GFLOP/s that ...".
@@ -134,7 +138,7 @@ impl Group<'_> {
             }
             Cause::IdleThreads => {
                 let used = self.sum(|row| Some(row.threads_used? * row.time))? / self.time;
-                format!("CPU time is {used:.1} times wall time there, with {} to use.", self.threads())
+                format!("CPU time is {used:.1} times wall time there, with {} threads to use.", self.phase.threads)
             }
             Cause::Arithmetic => format!("That is {}{}.", self.against_float_peak()?, self.at_best()?),
             Cause::OtherArithmetic => format!(

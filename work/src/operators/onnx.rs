@@ -38,17 +38,17 @@ pub fn onnx_work(op: &str, operands: &Operands<'_>, packed: &[TensorType], attri
         "Gemm" | "FusedGemm" | "QGemm" | "FusedMatMul" | "TransposeMatMul" => in_first_type(node.transposing_matmul()),
         "Einsum" => in_first_type(node.einsum(&attributes.equation)),
         "Conv" | "FusedConv" | "NhwcConv" | "NhwcFusedConv" | "ConvInteger" | "QLinearConv" => {
-            in_first_type(node.convolution(output))
+            in_first_type(node.convolution(output)).less(node.skipped_by_strides().unwrap_or(0))
         }
         "ConvTranspose" => in_first_type(node.convolution(first)),
-        "LSTM" | "GRU" | "RNN" => in_first_type(node.recurrence()),
-        "DynamicQuantizeLSTM" => quantised(node.recurrence()),
+        "LSTM" | "GRU" | "RNN" => node.at_most_if_given_lengths(in_first_type(node.recurrence())),
+        "DynamicQuantizeLSTM" => node.at_most_if_given_lengths(quantised(node.recurrence())),
         "Attention" | "QAttention" if node.projection().is_some() => in_first_type(node.projecting_attention()),
-        "Attention" | "MultiHeadAttention" => in_first_type(node.attention()),
+        "Attention" | "MultiHeadAttention" => node.at_most_if_given_lengths(in_first_type(node.attention())),
         "GroupQueryAttention" => {
             // It is causal, and may skip the half of the scores that it masks.
             let work = in_first_type(node.attention().filter(|_| !node.shares_its_cache()));
-            Work { flops: work.flops.estimated(), ..work }
+            operands.without_tables(Work { flops: work.flops.estimated(), ..work })
         }
         "MaxPool" | "AveragePool" | "NhwcMaxPool" | "QLinearAveragePool" if !attributes.kernel_shape.is_empty() => {
             operands.doing(WorkKind::Arithmetic, multiplied(&[&output.shape, &attributes.kernel_shape]))
@@ -57,6 +57,8 @@ pub fn onnx_work(op: &str, operands: &Operands<'_>, packed: &[TensorType], attri
         "Sum" | "Max" | "Min" | "Mean" => operands.following(Rule::Plain(operands.inputs.len().max(2) as u64 - 1)),
         "Resize" | "Upsample" if attributes.mode == "nearest" => operands.following(Rule::Move),
         "Resize" | "Upsample" if attributes.mode == "linear" => node.linear_resize(),
+        // With a third input, it may be training.
+        "Dropout" if operands.inputs.len() > 2 => operands.unknown(),
         "EmbedLayerNormalization" => node.embedding(),
         _ => Rule::of(op).map_or(operands.unknown(), |rule| operands.following(rule)),
     }
@@ -123,7 +125,10 @@ impl Node<'_> {
     /// Of two operands: one multiply-add for each combination of all the labels.
     fn einsum(&self, equation: &str) -> Option<u64> {
         let terms = Vec::from_iter(equation.split("->").next()?.split(','));
-        if terms.len() != 2 || self.operands.inputs.len() != 2 {
+        // A label that stands once in an equation with an output is summed away before the product.
+        let stands_once = |label: char| label.is_alphabetic() && equation.matches(label).count() == 1;
+        let sums_first = equation.contains("->") && equation.contains(stands_once);
+        if terms.len() != 2 || self.operands.inputs.len() != 2 || sums_first {
             return None;
         }
         let mut sizes = IndexMap::<u32, i64>::new();
@@ -146,6 +151,23 @@ impl Node<'_> {
         let has_its_rank = |other: &&TensorType| other.shape.len() == self.first.shape.len();
         let filters = self.packed_or_listed()?.iter().find(has_its_rank)?;
         multiplied(&[&tensor.shape, filters.shape.get(1..)?])
+    }
+
+    /// The bytes of its input that a convolution with a window of one element steps over.
+    fn skipped_by_strides(&self) -> Option<u64> {
+        let filters = self.packed_or_listed()?.iter().find(|other| other.shape.len() == self.first.shape.len())?;
+        let [count, channels, window @ ..] = &filters.shape[..] else { return None };
+        let has_no_groups = [self.first.shape.get(1), self.first.shape.last()].contains(&Some(channels));
+        let read = elements(&self.output.shape)?.checked_div(*count as u64)?.checked_mul(*channels as u64)?;
+        let all = elements(&self.first.shape)?;
+        let skipped = all.checked_sub(read)? * self.first.bytes?.checked_div(all)?;
+        (has_no_groups && elements(window)? == 1).then_some(skipped)
+    }
+
+    /// A list of integers among its inputs gives the real length of each sequence, and the shapes only bound those.
+    fn at_most_if_given_lengths(&self, work: Work) -> Work {
+        let is_lengths = |input: &TensorType| input.shape.len() == 1 && matches!(&*input.element, "int32" | "int64");
+        if self.operands.inputs.iter().any(is_lengths) { work.estimated() } else { work }
     }
 
     /// Each step of each sequence meets the weights of the input and those of the state.
@@ -177,6 +199,10 @@ impl Node<'_> {
     fn attention(&self) -> Option<u64> {
         // Keys are `[batch, keys, size]` or `[batch, heads, keys, size]`. Those that it returns hold the past ones too.
         let present = self.operands.outputs.get(1..3).map(|keys_and_values| &keys_and_values[0]);
+        let has_past = self.operands.inputs.iter().skip(3).filter(|input| input.shape.len() == 4).count() >= 2;
+        if has_past && present.is_none() {
+            return None;
+        }
         let keys = match present.or(self.operands.inputs.get(1))?.shape[..] {
             [_, keys, _] | [_, _, keys, _] => keys,
             _ => return None,

@@ -64,9 +64,12 @@ impl Operands<'_> {
         }
         match rule {
             Rule::View => Work::NONE,
-            Rule::Move => self.doing(WorkKind::Movement, Some(0)),
+            Rule::Move => self.moving(),
+            Rule::Rotate => self.without_tables(self.doing(WorkKind::Arithmetic, self.for_each_element(3))),
             Rule::Convert(operations) => self.doing(WorkKind::Movement, self.for_each_element(operations)),
-            Rule::Plain(operations) => self.doing(WorkKind::Arithmetic, self.for_each_element(operations)),
+            Rule::Plain(operations) | Rule::Reduce(operations) => {
+                self.doing(WorkKind::Arithmetic, self.for_each_element(operations))
+            }
             Rule::Transcendental(operations) => self.doing(WorkKind::Transcendental, self.for_each_element(operations)),
             Rule::Take => self.taking_part().unwrap_or(self.unknown()),
             Rule::Replace => self.replacing_part().unwrap_or(self.unknown()),
@@ -77,6 +80,25 @@ impl Operands<'_> {
     pub fn for_each_element(&self, operations: u64) -> Option<u64> {
         let of_input = self.inputs.first().map_or(Some(0), |input| elements(&input.shape))?;
         elements(&self.outputs.first()?.shape)?.max(of_input).checked_mul(operations)
+    }
+
+    /// Takes the sines and cosines of a rotary embedding out of the bytes. A call reads only a few rows of those tables.
+    pub fn without_tables(&self, work: Work) -> Work {
+        let Some((first, others)) = self.inputs.split_first() else { return work };
+        let tables = others.iter().filter(|tensor| tensor.shape.len() == 2 && tensor.element == first.element);
+        match tables.filter_map(|table| table.bytes).sum() {
+            0 => work,
+            unread => {
+                let work = work.less(unread);
+                Work { bytes: work.bytes.estimated(), weight_bytes: work.weight_bytes.saturating_sub(unread), ..work }
+            }
+        }
+    }
+
+    /// One that crops or shrinks reads no more than it puts out.
+    fn moving(&self) -> Work {
+        let unread = || Some(self.inputs.first()?.bytes?.saturating_sub(self.output_bytes()?));
+        self.doing(WorkKind::Movement, Some(0)).less(unread().unwrap_or(0))
     }
 
     fn output_bytes(&self) -> Option<u64> {

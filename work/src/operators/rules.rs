@@ -12,6 +12,10 @@ pub enum Rule {
     Convert(u64),
     /// Sums, products and comparisons.
     Plain(u64),
+    /// Plain operations that leave fewer elements than they take.
+    Reduce(u64),
+    /// A rotary embedding: three plain operations, with a few rows of its tables.
+    Rotate,
     /// Among its operations is a function such as `exp`, which counts as one.
     Transcendental(u64),
     /// It takes a part of its first input.
@@ -21,7 +25,7 @@ pub enum Rule {
 }
 
 /// Names are in lower case, with no underscores.
-const RULES: [(Rule, &str); 21] = [
+const RULES: &[(Rule, &str)] = &[
     (Rule::View, "reshape flatten squeeze unsqueeze identity dropout shape size intoshape addaxis rmaxis expanddims"),
     (
         Rule::Move,
@@ -46,15 +50,18 @@ const RULES: [(Rule, &str); 21] = [
         Rule::Plain(1),
         "add sub subf subtract mul multiply neg negative abs sign square relu max min maximum minimum floor ceil round \
          equal eq notequal ne less lt lessorequal lessequal lte greater gt greaterorequal greaterequal gte and or xor \
-         not logicaland logicalor logicalnot where iff isnan isinf scale cumsum sum mean prod argmax argmin \
-         reducesum reducemean reducemax reducemin reduceprod reduceargmax reduceargmin globalaveragepool \
-         globalmaxpool adaptiveavgpool1d adaptiveavgpool2d adaptiveavgpool3d",
+         not logicaland logicalor logicalnot where iff isnan isinf scale cumsum",
     ),
     (
-        Rule::Plain(2),
-        "clip leakyrelu prelu biasadd batchnormalization batchnorm reducel1 reducel2 reducesumsquare reducemeanofsquares",
+        Rule::Reduce(1),
+        "sum mean prod argmax argmin reducesum reducemean reducemax reducemin reduceprod reduceargmax reduceargmin \
+         globalaveragepool globalmaxpool adaptiveavgpool1d adaptiveavgpool2d adaptiveavgpool3d",
     ),
-    (Rule::Plain(3), "rotaryembedding variance lpnormalization"),
+    (Rule::Plain(2), "clip leakyrelu prelu biasadd batchnormalization batchnorm"),
+    (Rule::Reduce(2), "reducel1 reducel2 reducesumsquare reducemeanofsquares"),
+    (Rule::Reduce(3), "variance"),
+    (Rule::Rotate, "rotaryembedding"),
+    (Rule::Plain(3), "lpnormalization"),
     (Rule::Plain(4), "hardsigmoid rmsnorm scaledrmsnorm rmsnormalization simplifiedlayernormalization"),
     (Rule::Plain(5), "hardswish skipsimplifiedlayernormalization"),
     // A mean, a difference, its square, their mean, a division, a scale and a bias.
@@ -85,7 +92,11 @@ impl Rule {
     /// Its operations for each element.
     pub fn operations(self) -> u64 {
         match self {
-            Self::Convert(operations) | Self::Plain(operations) | Self::Transcendental(operations) => operations,
+            Self::Convert(operations)
+            | Self::Plain(operations)
+            | Self::Reduce(operations)
+            | Self::Transcendental(operations) => operations,
+            Self::Rotate => 3,
             Self::View | Self::Move | Self::Take | Self::Replace => 0,
         }
     }
@@ -99,7 +110,7 @@ impl Rule {
             None
         } else if any(|rule| matches!(rule, Self::Transcendental(_))) {
             Some(Self::Transcendental(operations))
-        } else if any(|rule| matches!(rule, Self::Plain(_))) {
+        } else if any(|rule| matches!(rule, Self::Plain(_) | Self::Reduce(_) | Self::Rotate)) {
             Some(Self::Plain(operations))
         } else {
             Some(Self::Convert(operations))
