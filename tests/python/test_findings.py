@@ -224,3 +224,10 @@ def test_reports_with_different_threads_do_not_name_their_mean_peak_as_one_of_th
     one, two = saved("square_product"), saved("square_product")
     two["phases"][0]["threads"] = two["peaks"][0]["threads"] = 2
     assert "average over the merged" in opmeter.Report.merge([report_of(one), report_of(two)]).findings[0]["text"]
+
+
+def test_a_slow_product_whose_data_is_in_a_near_cache_is_not_memory_bound():
+    data = saved("vector_by_weights")
+    floor = data["phases"][0]["rows"][0]["work"]["floor"]
+    floor |= {"level": "L2", "memory": floor["memory"] / 10}
+    assert kinds(data) == ["below-roof"]

@@ -150,12 +150,13 @@ fn verdict(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<Cause> {
 }
 
 /// A roof takes data to be in the nearest cache that could hold it. That is too kind when the last cache is shared with
-/// other programs, and to a product whose executor does not say which tensors are weights.
+/// other programs, and to a product in a large model whose executor does not say which tensors are weights.
 fn is_at_speed_of_memory(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<bool> {
     let [.., last_cache, memory] = &phase.peaks?.levels[..] else { return None };
-    let is_product = matches!(row.kind, WorkKind::Product | WorkKind::OtherProduct | WorkKind::Given);
+    let hides_weights = phase.executor == "tvm" && matches!(row.kind, WorkKind::Product | WorkKind::OtherProduct);
+    let may_stream_weights = hides_weights && 2.0 * phase.bytes > last_cache.bytes? as f64;
     let is_far = row.level == last_cache.name || row.level == memory.name;
-    let may_be_there = is_product || is_far && row.kind != WorkKind::Transcendental;
+    let may_be_there = may_stream_weights || is_far && row.kind != WorkKind::Transcendental;
     let from_memory = row.bytes? / memory.read;
     Some(may_be_there && from_memory >= AT_SPEED_OF_MEMORY * row.best_time && Some(from_memory) > row.compute_floor)
 }

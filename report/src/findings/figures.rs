@@ -57,6 +57,8 @@ pub struct PhaseFigures<'a> {
     pub unattributed: Option<RowFigures<'a>>,
     /// That of the rows and of what is in no call.
     pub time: f64,
+    /// Those of the rows whose bytes are known.
+    pub bytes: f64,
     /// The wall clock of whole runs, as it was measured.
     pub clock: &'a Total,
     /// The mean run, as it was measured.
@@ -108,6 +110,7 @@ impl<'a> PhaseFigures<'a> {
         Some(Self {
             executor: report.configuration.get("executor").and_then(|name| name.as_str()).unwrap_or(""),
             time: (in_rows + unattributed.as_ref().map_or(0.0, |rest| rest.time)).max(1.0),
+            bytes: rows.iter().filter_map(|row| row.bytes).sum(),
             rows,
             unattributed,
             clock,
