@@ -15,6 +15,11 @@ static inline int32_t opmeter_fail(OpmeterError *error, const char *why) {
   return OPMETER_FAILED;
 }
 
+// The call with its model, phase and node; or NULL under a host of ABI 1.0, which gives none of them.
+static inline const OpmeterCall1_1 *opmeter_call_1_1(const OpmeterCall *call) {
+  return call->size >= sizeof(OpmeterCall1_1) ? (const OpmeterCall1_1 *)call : NULL;
+}
+
 // A counter of the calling thread with this name, to adjust and then pass to `host->declare`.
 static inline OpmeterMetric opmeter_metric(const char *name, const char *unit, const char *description) {
   OpmeterMetric metric = {sizeof metric, name, unit, description, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};

@@ -60,7 +60,7 @@ pub use quantiles::{Distribution, median, nearest_rank};
 pub use quiet::Quiet;
 pub use recorder::RunToken;
 pub use report::Report;
-pub use schedule::{Employer, Outcome, PlannedRun};
+pub use schedule::{Employer, MODEL_SUFFIX_SEPARATOR, Outcome, PlannedRun};
 pub use session::Overhead;
 pub use site::{ShapeRange, Shapes, Site, SiteInfo, TensorType, TensorUse};
 pub use snapshot::{Detail, Explainer};

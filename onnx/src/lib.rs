@@ -6,6 +6,7 @@
 //! `layers` reads a node's path from what its exporter wrote, and `structure` finds the node behind a fused one.
 
 mod array;
+mod attribute;
 mod conventions;
 mod expression;
 mod graph;
@@ -17,6 +18,7 @@ mod sizes;
 mod structure;
 
 pub use array::{Array, Element};
+pub use attribute::{AttributeValue, MOST_ATTRIBUTE_BYTES};
 pub use graph::{Declared, Dim, Graph};
 pub use inputs::{Choices, Input, Inputs};
 pub use layers::layer_in_path;

@@ -1,5 +1,6 @@
 //! Finding the node of a model that one of an executor's nodes was made from, and so its layer.
 
+use crate::attribute::AttributeValue;
 use crate::layers::{SCOPES, layer_in_dotted, layer_in_path, modules_in_scopes, split_modules};
 use crate::proto;
 use prost::Message;
@@ -19,6 +20,8 @@ pub struct Described {
     pub outputs: Vec<String>,
     /// Its layer, where that is known from more than these names.
     pub layer: Option<Vec<String>>,
+    /// The name and value of each attribute.
+    pub attributes: Vec<(String, String)>,
 }
 
 /// A node with its neighbours, which are given by their places in the structure.
@@ -29,6 +32,8 @@ pub struct Linked {
     pub op: String,
     /// `None` if nothing says. It is empty for a node of the outermost module.
     layer: Option<Vec<String>>,
+    /// The name and value of each attribute.
+    pub attributes: Vec<(String, String)>,
     /// The nodes whose outputs it takes.
     pub producers: Vec<usize>,
     /// The nodes that take its outputs.
@@ -75,8 +80,13 @@ impl Structure {
                 // The dynamo exporter gives no scopes to a node that it has fused, but its weights keep their names.
                 None => node.inputs.get(1).filter(|_| !called.is_empty()).and_then(|it| layer_in_dotted(it, &called)),
             };
-            for inner in node.attributes.into_iter().filter_map(|attribute| attribute.graph) {
-                self.add_file_graph(inner);
+            let mut attributes = Vec::new();
+            for attribute in node.attributes {
+                if let Some(value) = AttributeValue::in_file(&attribute).and_then(|value| value.text()) {
+                    attributes.push((attribute.name, value));
+                } else if let Some(inner) = attribute.graph {
+                    self.add_file_graph(inner);
+                }
             }
             described.push(Described {
                 name: node.name,
@@ -84,6 +94,7 @@ impl Structure {
                 inputs: node.inputs,
                 outputs: node.outputs,
                 layer,
+                attributes,
             });
         }
         self.add_graph(described);
@@ -104,7 +115,8 @@ impl Structure {
             let layer = (node.layer.or_else(|| layer_in_path(&node.name)))
                 .or_else(|| layer_in_dotted(&node.name, &HashSet::new()))
                 .or_else(|| layer_in_path(node.outputs.first()?));
-            self.nodes.push(Linked { name: node.name.clone(), op: node.op, layer, producers, consumers: Vec::new() });
+            let (name, op, attributes) = (node.name.clone(), node.op, node.attributes);
+            self.nodes.push(Linked { name, op, layer, attributes, producers, consumers: Vec::new() });
             self.by_name.insert(node.name, place);
             self.by_output.extend(node.outputs.into_iter().filter(|name| !name.is_empty()).map(|name| (name, place)));
         }

@@ -4,7 +4,7 @@
 //! called `model.onnx`, so in a recorded process each model's name ends in a suffix that says which unit it is of.
 //! Gathering takes that off again.
 
-const SEPARATOR: char = '\u{1f}';
+use opmeter_core::MODEL_SUFFIX_SEPARATOR as SEPARATOR;
 
 /// Which unit a model is of.
 #[derive(Clone, PartialEq, Eq, Hash, Default)]

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_void};
 /// Host and plugin must have the same major version.
 pub const OPMETER_ABI_MAJOR: u32 = 1;
 /// Any minor version loads.
-pub const OPMETER_ABI_MINOR: u32 = 0;
+pub const OPMETER_ABI_MINOR: u32 = 1;
 
 /// A function succeeded.
 pub const OPMETER_OK: i32 = 0;
@@ -279,6 +279,45 @@ pub struct OpmeterCall {
     pub flags: u32,
     /// Zero.
     pub reserved: u32,
+}
+
+/// An attribute of a node. This record never grows.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct OpmeterAttribute {
+    /// Such as `strides`.
+    pub name: *const c_char,
+    /// Text as it is, a number such as `0.5`, or a list of numbers such as `[2, 2]`.
+    pub value: *const c_char,
+}
+
+/// What the model says about the node that a call runs. It lasts for one hook. Since ABI 1.1.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct OpmeterNode {
+    /// The size of this record.
+    pub size: u64,
+    /// The names in the path of its layer, outermost first.
+    pub layer: *const *const c_char,
+    /// Its attributes, in the order of their names.
+    pub attributes: *const OpmeterAttribute,
+    /// The length of `layer`.
+    pub layer_count: u32,
+    /// The length of `attributes`.
+    pub attribute_count: u32,
+}
+
+/// What the `OpmeterCall` of a hook is the start of, when its size says so. Since ABI 1.1.
+#[repr(C)]
+pub struct OpmeterCall1_1 {
+    /// Its `size` is that of this whole record.
+    pub base: OpmeterCall,
+    /// The model of the call's run, or empty. It is never null, and lasts as long as the profiler.
+    pub model: *const c_char,
+    /// The phase of the call's run, or empty. It is never null, and lasts as long as the profiler.
+    pub phase: *const c_char,
+    /// Null whenever `site` is, and where the executor knows no layer and no attribute.
+    pub node: *const OpmeterNode,
 }
 
 /// A collector. It lasts as long as the process. Only `create`, `start` and `stop` are required.

@@ -2,42 +2,108 @@
 
 use crate::Tensor;
 use crate::abi::*;
-use crate::ffi::{array, text};
+use crate::ffi::{array, text, whole};
 use std::borrow::Cow;
+use std::ffi::c_char;
 
 /// The call that a hook is about.
-#[repr(transparent)]
-pub struct Call(pub(crate) OpmeterCall);
+pub struct Call(
+    /// At least a whole record of ABI 1.0. A reference would not reach the fields of later versions.
+    *const OpmeterCall,
+);
 
 impl Call {
+    /// `None` for a record that is null, or shorter than that of ABI 1.0.
+    ///
+    /// # Safety
+    /// `raw` is null or starts with its true size, and it and all that it points to outlast the result.
+    #[inline(always)]
+    pub(crate) unsafe fn from_raw(raw: *const OpmeterCall) -> Option<Self> {
+        // SAFETY: the caller promises null or a record that starts with its size.
+        unsafe { whole(raw) }.map(|_| Self(raw))
+    }
+
+    #[inline(always)]
+    pub(crate) fn raw(&self) -> &OpmeterCall {
+        // SAFETY: `from_raw` checked the record's size.
+        unsafe { &*self.0 }
+    }
+
+    /// `None` under a host of ABI 1.0.
+    #[doc(hidden)]
+    #[inline]
+    pub fn raw_1_1(&self) -> Option<&OpmeterCall1_1> {
+        // SAFETY: the record starts with its size, which `whole` checks, and it lasts for this hook.
+        unsafe { whole(self.0.cast()) }
+    }
+
     /// Zero for a run, one for a call that is in no other call, and at most 1,024.
+    #[inline]
     pub fn depth(&self) -> usize {
-        self.0.depth as usize
+        self.raw().depth as usize
     }
 
     /// Whether this is a whole run.
+    #[inline]
     pub fn is_run(&self) -> bool {
-        self.0.flags & OPMETER_CALL_RUN != 0
+        self.raw().flags & OPMETER_CALL_RUN != 0
     }
 
     /// False for a warm-up or a calibration.
+    #[inline]
     pub fn is_measured(&self) -> bool {
-        self.0.flags & OPMETER_CALL_UNMEASURED == 0
+        self.raw().flags & OPMETER_CALL_UNMEASURED == 0
     }
 
     /// `None` for a run. Where the executor names a call only at its end, it is `None` at start, and at a clock's stop too.
     pub fn site(&self) -> Option<&Site> {
-        // SAFETY: the host keeps sites for as long as the profiler, and `Site` is transparent.
-        unsafe { self.0.site.cast::<Site>().as_ref() }
+        // SAFETY: a site is null or starts with its size, it lasts as long as the profiler, and `Site` is transparent.
+        unsafe { whole(self.raw().site.cast::<Site>()) }
     }
 
     /// `None` when the executor gave no tensors, or no metric of this pass needs them.
     pub fn tensors(&self) -> Option<impl Iterator<Item = Tensor<'_>>> {
         // SAFETY: the host keeps the list and the tensors for this hook.
-        let list = unsafe { array(self.0.tensors, self.0.tensor_count as usize) };
+        let list = unsafe { array(self.raw().tensors, self.raw().tensor_count as usize) };
         // SAFETY: each item of the list is a true record, which the host keeps for this hook.
         let tensors = list.iter().filter_map(|&raw| unsafe { Tensor::from_raw(raw) });
-        (self.0.flags & OPMETER_CALL_HAS_TENSORS != 0).then_some(tensors)
+        (self.raw().flags & OPMETER_CALL_HAS_TENSORS != 0).then_some(tensors)
+    }
+
+    /// The model of its run, which may be empty. `None` under a host of ABI 1.0.
+    pub fn model(&self) -> Option<Cow<'_, str>> {
+        Some(self.text(self.raw_1_1()?.model))
+    }
+
+    /// The phase of its run, which may be empty. `None` under a host of ABI 1.0.
+    pub fn phase(&self) -> Option<Cow<'_, str>> {
+        Some(self.text(self.raw_1_1()?.phase))
+    }
+
+    /// The names in the path of its layer, outermost first. There are none while [`Call::site`] is `None`, where the
+    /// executor knows no layer, and under a host of ABI 1.0.
+    pub fn layer(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        // SAFETY: a node's list has the stated length, and lasts for this hook.
+        let names = self.node().map(|node| unsafe { array(node.layer, node.layer_count as usize) });
+        names.unwrap_or_default().iter().map(|&name| self.text(name))
+    }
+
+    /// The name and value of each attribute of its node, such as `strides` and `[2, 2]`. There are none while
+    /// [`Call::site`] is `None`, where the executor knows none, and under a host of ABI 1.0.
+    pub fn attributes(&self) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
+        // SAFETY: a node's list has the stated length, and lasts for this hook.
+        let list = self.node().map(|node| unsafe { array(node.attributes, node.attribute_count as usize) });
+        list.unwrap_or_default().iter().map(|attribute| (self.text(attribute.name), self.text(attribute.value)))
+    }
+
+    fn node(&self) -> Option<&OpmeterNode> {
+        // SAFETY: a node is null or starts with its size, and lasts for this hook.
+        unsafe { whole(self.raw_1_1()?.node) }
+    }
+
+    fn text(&self, field: *const c_char) -> Cow<'_, str> {
+        // SAFETY: all text that a call leads to lasts for its hook.
+        unsafe { text(field) }
     }
 }
 
@@ -71,7 +137,7 @@ impl Site {
         self.text(self.0.shapes)
     }
 
-    fn text(&self, field: *const std::ffi::c_char) -> Cow<'_, str> {
+    fn text(&self, field: *const c_char) -> Cow<'_, str> {
         // SAFETY: a site's text lasts as long as the site.
         unsafe { text(field) }
     }

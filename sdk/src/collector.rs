@@ -132,6 +132,8 @@ pub struct Setup {
     pub(crate) names: Vec<(String, u32)>,
     pub(crate) options: Vec<(&'static str, String)>,
     pub(crate) flags: u32,
+    /// What the host had put into `create`'s place for the instance. Only a host of this same build sets that.
+    pub(crate) seed: usize,
     pub(crate) slots: usize,
     /// Added to the flags of every metric that is declared.
     pub(crate) metric_flags: u32,
@@ -179,6 +181,12 @@ impl Setup {
         metric.with_raw(|raw| unsafe { (self.host.declare)(self.host.context, raw) });
         self.slots += 1;
         self.slots - 1
+    }
+
+    /// The address of a `host::Seed`, for a collector that was loaded with `Plugin::seeded`. It lasts for `create`.
+    #[doc(hidden)]
+    pub fn seed(&self) -> usize {
+        self.seed
     }
 
     /// A handle for adding notes, now or later.

@@ -6,6 +6,8 @@ use crate::ffi::{array, c_text, catch_panic, sized, text};
 use crate::{Call, Collector, Counters, Notes, Reader, Setup, Slot};
 use anyhow::{Error, Result, anyhow, bail};
 use std::ffi::{CString, c_void};
+use std::io::Write;
+use std::sync::Once;
 
 /// The entry function of a [`Collector`] or [`Counters`] type, for use without a library file.
 #[macro_export]
@@ -26,7 +28,11 @@ macro_rules! export {
         /// The plugin's entry point.
         #[unsafe(no_mangle)]
         pub extern "C" fn opmeter_plugin_entry(_: u32, _: u32) -> *const $crate::abi::OpmeterDescriptor {
-            $crate::export::silence_panics();
+            if cfg!(panic = "abort") {
+                $crate::export::explain_aborts();
+            } else {
+                $crate::export::silence_panics();
+            }
             $crate::entry!($collector).descriptor()
         }
     };
@@ -50,10 +56,27 @@ impl Entry {
 
 /// A library has its own panic hook. Its panics become notes or errors, so the hook need not print them too.
 pub fn silence_panics() {
-    static ONCE: std::sync::Once = std::sync::Once::new();
-    if std::env::var_os("OPMETER_SHOW_PANICS").is_none() {
+    static ONCE: Once = Once::new();
+    if cfg!(panic = "abort") {
+        explain_aborts();
+    } else if std::env::var_os("OPMETER_SHOW_PANICS").is_none() {
         ONCE.call_once(|| std::panic::set_hook(Box::new(|_| ())));
     }
+}
+
+/// In a library whose panics cannot be caught, the panic hook is the last chance to say why the process ends.
+pub fn explain_aborts() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        std::panic::set_hook(Box::new(|panic| {
+            // With stderr closed, there is nobody to tell.
+            let _ = writeln!(
+                std::io::stderr(),
+                "opmeter: a collector {panic}\nIts library was built with `panic = \"abort\"`, so the process ends. \
+                 Build it without that, and a panic only retires the collector."
+            );
+        }));
+    });
 }
 
 /// Lets the macros take either trait. `Marker` keeps the two implementations apart.
@@ -193,6 +216,7 @@ unsafe extern "C" fn create<C: Collector>(
                 names: names.map(|(&name, &set)| (text(name).into_owned(), set)).collect(),
                 options: values.map(|(option, &value)| (option.name, text(value).into_owned())).collect(),
                 flags: request.flags,
+                seed: (*instance).expose_provenance(),
                 slots: 0,
                 metric_flags: if C::READS_SITE { 0 } else { OPMETER_METRIC_IGNORES_SITE },
             };
@@ -249,19 +273,22 @@ unsafe extern "C" fn hook<R: Reader, const START: bool>(
     slots: *mut OpmeterSlot,
 ) -> i32 {
     // SAFETY: `reader` came from `open_reader`, and only this thread uses it. The host gives one slot for each
-    // declaration, and `Call` and `Slot` are transparent wrappers of its records.
+    // declaration and a call that starts with its size, and `Slot` is a transparent wrapper of its record.
     unsafe {
-        let (open, call) = (&mut *reader.cast::<Open<R>>(), &*call.cast::<Call>());
+        // A record that is too short may not even have a buffer for the cause.
+        let Some(call) = &Call::from_raw(call) else { return OPMETER_FAILED };
+        let open = &mut *reader.cast::<Open<R>>();
         let slots = std::slice::from_raw_parts_mut(slots.cast::<Slot>(), open.slots);
-        guard(call.0.error, || if START { open.reader.start(call, slots) } else { open.reader.stop(call, slots) })
+        guard(call.raw().error, || if START { open.reader.start(call, slots) } else { open.reader.stop(call, slots) })
     }
 }
 
 unsafe extern "C" fn cancel<R: Reader>(reader: *mut c_void, call: *const OpmeterCall) {
-    // SAFETY: `reader` came from `open_reader`, only this thread uses it, and `Call` wraps the record transparently.
+    // SAFETY: `reader` came from `open_reader`, only this thread uses it, and the call starts with its size.
     unsafe {
+        let Some(call) = Call::from_raw(call) else { return };
         guard(std::ptr::null_mut(), || {
-            (*reader.cast::<Open<R>>()).reader.cancel(&*call.cast());
+            (*reader.cast::<Open<R>>()).reader.cancel(&call);
             Ok(())
         });
     }

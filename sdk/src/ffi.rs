@@ -35,6 +35,16 @@ pub unsafe fn array<'a, T>(items: *const T, count: usize) -> &'a [T] {
     unsafe { std::slice::from_raw_parts(items, count) }
 }
 
+/// Borrows a record in place. `None` when it is null, or shorter than a `T`.
+///
+/// # Safety
+/// `record` is null or starts with its true size, and is unchanged for `'a`.
+#[inline(always)]
+pub unsafe fn whole<'a, T>(record: *const T) -> Option<&'a T> {
+    // SAFETY: a record starts with its size, and the rest is touched only if that says that it is there.
+    unsafe { (*record.cast::<u64>().as_ref()? >= size_of::<T>() as u64).then(|| &*record) }
+}
+
 /// Copies the fields that both sides know into a zeroed record. `None` when null or under `minimum` bytes.
 ///
 /// # Safety

@@ -4,8 +4,10 @@ use crate::abi::*;
 use crate::export::Entry;
 pub use crate::ffi::{array, c_text, catch_panic, sized, text};
 pub use crate::reading::{Decoder, ESTIMATED, Gap, INCOMPLETE, Reading, SIMULATED};
+pub use crate::records::{OwnedNode, OwnedSite, SiteTexts, blank_call};
+use std::any::Any;
 use std::ffi::{c_char, c_void};
-use std::ptr::{null, null_mut};
+use std::ptr::{from_ref, null_mut};
 use std::sync::{Arc, Mutex, PoisonError};
 
 /// The name of the thread that saves a recorded process's reports. Its work is not the program's.
@@ -34,6 +36,15 @@ pub struct Plugin {
     pub cost: u32,
     table: OpmeterDescriptor,
     hooks: [Hook; 2],
+    subject: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+/// What `create` gets from a host whose one function table stands for many collectors, as that for Python does.
+pub struct Seed {
+    /// Which of them to create.
+    pub subject: Arc<dyn Any + Send + Sync>,
+    /// The options that the user set.
+    pub options: Vec<(String, String)>,
 }
 
 // SAFETY: a descriptor is constant and lasts as long as the process.
@@ -46,6 +57,16 @@ impl Plugin {
     pub fn linked(entry: Entry) -> Result<Self, String> {
         // SAFETY: `entry!` made the descriptor.
         unsafe { Self::new(entry.descriptor()) }
+    }
+
+    /// A linked-in collector whose `create` gets a [`Seed`] with this subject.
+    pub fn seeded(entry: Entry, subject: Arc<dyn Any + Send + Sync>) -> Result<Self, String> {
+        Ok(Self { subject: Some(subject), ..Self::linked(entry)? })
+    }
+
+    /// The minor version of the ABI that it was built for.
+    pub fn abi_minor(&self) -> u32 {
+        self.table.abi_minor
     }
 
     /// Checks and copies a descriptor.
@@ -81,7 +102,7 @@ impl Plugin {
                 return Err("its descriptor has no name".into());
             }
             let cost = if table.cost == 0 { OPMETER_COST_SYSCALL } else { table.cost };
-            Ok(Self { name, description, options, cost, table, hooks })
+            Ok(Self { name, description, options, cost, table, hooks, subject: None })
         }
     }
 
@@ -110,7 +131,9 @@ impl Plugin {
         let inbox = Arc::new(Mutex::new(Inbox { limit, metrics: Vec::new(), notes: Vec::new() }));
         let context = Arc::as_ptr(&inbox).cast_mut().cast();
         let host = Arc::new(OpmeterHost { size: size_of::<OpmeterHost>() as u64, context, declare, note });
-        let (mut raw, mut error) = (null_mut(), OpmeterError::default());
+        let seed = self.subject.clone().map(|subject| Seed { subject, options: options.to_vec() });
+        let mut raw = seed.as_ref().map_or(null_mut(), |seed| from_ref(seed).cast_mut().cast());
+        let mut error = OpmeterError::default();
         // SAFETY: every record outlives the call, and the instance keeps the host's callbacks.
         let status = self.table.create.map(|create| unsafe { create(&*host, &request, &mut raw, &mut error) });
         checked(status, &mut error)?;
@@ -303,9 +326,9 @@ impl BoundHook {
     /// # Safety
     /// The reader is open, `call` is a true record, and `slots` has one slot for each declaration.
     #[inline(always)]
-    pub unsafe fn call(&self, call: &OpmeterCall, slots: *mut OpmeterSlot) -> bool {
+    pub unsafe fn call(&self, call: &OpmeterCall1_1, slots: *mut OpmeterSlot) -> bool {
         // SAFETY: the caller's promise.
-        unsafe { self.0(self.1, call, slots) == OPMETER_OK }
+        unsafe { self.0(self.1, from_ref(call).cast(), slots) == OPMETER_OK }
     }
 }
 
@@ -333,10 +356,10 @@ impl OpenReader {
     ///
     /// # Safety
     /// `call` is a true record.
-    pub unsafe fn cancel(&self, call: &OpmeterCall) {
+    pub unsafe fn cancel(&self, call: &OpmeterCall1_1) {
         if let Some(cancel) = self.instance.plugin.table.cancel {
             // SAFETY: the caller's promise.
-            unsafe { cancel(self.raw, call) }
+            unsafe { cancel(self.raw, from_ref(call).cast()) }
         }
     }
 
@@ -362,43 +385,5 @@ impl Drop for OpenReader {
             // SAFETY: the reader came from `open_reader`, and is not used again.
             unsafe { close(self.raw) }
         }
-    }
-}
-
-/// A call record with no site and no tensors.
-pub fn blank_call(error: *mut OpmeterError) -> OpmeterCall {
-    let size = size_of::<OpmeterCall>() as u64;
-    OpmeterCall { size, site: null(), tensors: null(), error, tensor_count: 0, depth: 0, flags: 0, reserved: 0 }
-}
-
-/// A site record, with the text that it points to.
-pub struct OwnedSite {
-    /// The record.
-    pub raw: OpmeterSite,
-    _texts: [std::ffi::CString; 4],
-}
-
-// SAFETY: the record is never changed, and points only into its own text.
-unsafe impl Send for OwnedSite {}
-// SAFETY: the record is never changed, so threads can share it.
-unsafe impl Sync for OwnedSite {}
-
-/// The texts of a site record.
-#[derive(Clone, Copy, Default)]
-#[allow(missing_docs, reason = "the fields are those of `OpmeterSite`")]
-pub struct SiteTexts<'a> {
-    pub name: &'a str,
-    pub op: &'a str,
-    pub device: &'a str,
-    pub shapes: &'a str,
-}
-
-impl OwnedSite {
-    /// Copies the texts into a record.
-    pub fn new(id: usize, site: SiteTexts<'_>) -> Self {
-        let texts = [site.name, site.op, site.device, site.shapes].map(c_text);
-        let [name, op, device, shapes] = texts.each_ref().map(|text| text.as_ptr());
-        let raw = OpmeterSite { size: size_of::<OpmeterSite>() as u64, name, op, device, shapes, id: id as u64 };
-        Self { raw, _texts: texts }
     }
 }

@@ -41,6 +41,7 @@ mod ffi;
 pub mod host;
 mod metric;
 mod reading;
+mod records;
 mod tensor;
 pub mod testing;
 

@@ -71,13 +71,14 @@ impl Harness {
         let mut error = OpmeterError::default();
         self.reader.prepare(pass)?;
         for (is_start, (row, list)) in [true, false].into_iter().zip(rows.iter_mut().zip(&lists)) {
-            let call = OpmeterCall {
+            let mut call = blank_call(&mut error);
+            call.base = OpmeterCall {
                 site: &site.raw,
                 tensors: list.as_ptr(),
                 tensor_count: list.len() as u32,
                 depth: 1,
                 flags: OPMETER_CALL_HAS_TENSORS,
-                ..blank_call(&mut error)
+                ..call.base
             };
             // SAFETY: the site, the tensors and the row outlive the hook.
             if !unsafe { self.reader.hooks()[usize::from(!is_start)].call(&call, row.as_mut_ptr()) } {

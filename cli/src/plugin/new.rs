@@ -18,7 +18,7 @@ type Files = &'static [(&'static str, &'static str)];
 const RUST: Files =
     embed!("templates/rust/" => "": "Cargo.toml.in" "src/lib.rs" "src/tests.rs" "opmeter-sdk/Cargo.toml.in");
 const SDK: Files = embed!("../sdk/src/" => "opmeter-sdk/src/":
-    "lib.rs" "abi.rs" "call.rs" "collector.rs" "counters.rs" "export.rs" "ffi.rs" "host.rs" "metric.rs" "reading.rs" "tensor.rs" "testing.rs");
+    "lib.rs" "abi.rs" "call.rs" "collector.rs" "counters.rs" "export.rs" "ffi.rs" "host.rs" "metric.rs" "reading.rs" "records.rs" "tensor.rs" "testing.rs");
 const C: Files = embed!("templates/c/" => "": "Makefile" "collector.c" "test.c");
 const HEADER: Files = embed!("../sdk/include/" => "": "opmeter_plugin.h");
 

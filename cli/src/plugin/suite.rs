@@ -13,7 +13,7 @@ type Check = fn(&Plugin) -> Finding;
 type Row = Vec<OpmeterSlot>;
 
 pub const CHECKS: [(&str, Check); 8] = [
-    ("ABI", |plugin| Ok(format!("collector `{}`, for ABI {OPMETER_ABI_MAJOR}", plugin.name))),
+    ("ABI", |plugin| Ok(format!("collector `{}`, for ABI {OPMETER_ABI_MAJOR}.{}", plugin.name, plugin.abi_minor()))),
     ("declarations", declarations),
     ("nesting", nesting),
     ("threads", threads),
@@ -80,15 +80,16 @@ impl Driver<'_> {
         let tensor =
             Tensor::new(if is_start { Role::Input } else { Role::Output }, DType::F32, &[1, 4]).with_data(&[0; 16]);
         let (tensors, mut error) = ([(&raw const tensor).cast()], OpmeterError::default());
-        let mut call = OpmeterCall { flags: OPMETER_CALL_RUN, ..blank_call(&mut error) };
+        let mut call = blank_call(&mut error);
+        call.base.flags = OPMETER_CALL_RUN;
         if depth > 0 {
-            call = OpmeterCall {
+            call.base = OpmeterCall {
                 site: &self.site.raw,
                 tensors: tensors.as_ptr(),
                 tensor_count: 1,
                 depth,
                 flags: OPMETER_CALL_HAS_TENSORS,
-                ..call
+                ..call.base
             };
         }
         // SAFETY: the record's pointers outlive the hook, and the row is long enough.
@@ -186,15 +187,11 @@ fn cancel(plugin: &Plugin) -> Finding {
         for _ in 0..1100 {
             let mut rows = [driver.hook(true, 0)?, driver.hook(true, 1)?];
             for (depth, site, flags) in [(1, &raw const driver.site.raw, 0), (0, std::ptr::null(), OPMETER_CALL_RUN)] {
+                let mut error = OpmeterError::default();
+                let mut call = blank_call(&mut error);
+                call.base = OpmeterCall { depth, site, flags, ..call.base };
                 // SAFETY: the site and the error buffer outlive the hook.
-                unsafe {
-                    driver.reader.cancel(&OpmeterCall {
-                        depth,
-                        site,
-                        flags,
-                        ..blank_call(&mut OpmeterError::default())
-                    })
-                };
+                unsafe { driver.reader.cancel(&call) };
             }
             driver.reader.resolve(rows.iter_mut().map(Vec::as_mut_slice))?;
         }

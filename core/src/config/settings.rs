@@ -26,6 +26,10 @@ pub struct Settings {
     pub most_runs: Option<u64>,
     /// Fixes which runs sampling chooses, for tests. Without it, each profiler chooses differently.
     pub sample_seed: Option<u64>,
+    /// Whether the profiler only measures what its executor's hook costs, so that collectors are told of no real call.
+    pub is_calibration: bool,
+    /// Collectors that are objects of this process, such as Python's, by the numbers that their language gave them.
+    pub objects: Vec<u64>,
 }
 
 impl Settings {

@@ -1,5 +1,6 @@
 //! Starting and stopping calls. This is the hot path; whatever is rare is in a function that is marked cold.
 
+use super::log::Named;
 use super::state::{CallEnd, Recorder, id_of, record_of};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fail;
@@ -179,8 +180,9 @@ impl Recorder {
             self.log.stop_then_name(call.depth, || {
                 let (site, details) = describe();
                 let record = record_of(own_site(&self.session, &site.0));
+                let node = details.as_ref().and_then(|details| details.node.as_ref()).map_or(null(), Arc::as_ptr);
                 self.logged_details.extend(details.map(|details| (id_of(record), details)));
-                (record, id_of(record))
+                Named { site: record, id: id_of(record), node }
             });
             self.after_call(CallEnd::Stopped);
         }

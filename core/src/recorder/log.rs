@@ -2,11 +2,13 @@
 
 use crate::fold::{CANCEL, START, STOP};
 use crate::limits::MAX_DEPTH;
+use crate::schedule::RunNames;
 use crate::session::Session;
 use crate::site::SiteId;
 use opmeter_sdk::Tensor;
 use opmeter_sdk::abi::*;
-use opmeter_sdk::host::{BoundHook, OpenReader, blank_call};
+use opmeter_sdk::host::{BoundHook, OpenReader, OwnedNode, OwnedSite, blank_call};
+use std::ptr::{from_ref, null};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -18,6 +20,22 @@ pub const BATCH: usize = 2048;
 pub enum Readings {
     Reported,
     NotReported,
+}
+
+/// What an executor says about a call at its stop.
+pub struct Named {
+    pub site: *const OpmeterSite,
+    pub id: SiteId,
+    /// Null, or the call's own node in place of its site's. It lasts until the log is drained.
+    pub node: *const OwnedNode,
+}
+
+/// The node of a site's record, which is null or the start of an `OwnedSite`.
+#[inline(always)]
+fn node_of(site: *const OpmeterSite) -> *const OpmeterNode {
+    // SAFETY: the log is given only the records of sites that its session keeps.
+    let node = unsafe { site.cast::<OwnedSite>().as_ref() }.and_then(|site| site.node.as_deref());
+    node.map_or(null(), |node| from_ref(node).cast())
 }
 
 /// This thread's reader of one member of the plan.
@@ -45,7 +63,7 @@ pub struct Log {
     slots: Vec<OpmeterSlot>,
     used: usize,
     width: usize,
-    call: OpmeterCall,
+    call: OpmeterCall1_1,
     /// The flags of a plain call. Whoever adds to those in `call` puts these back.
     flags: u32,
     wants_tensors: bool,
@@ -118,12 +136,17 @@ impl Log {
         self.set_readings(readings);
     }
 
+    /// Tells collectors the model and phase of the calls that follow.
+    pub fn set_names(&mut self, names: RunNames) {
+        (self.call.model, self.call.phase) = (names.model, names.phase);
+    }
+
     pub fn set_readings(&mut self, readings: Readings) {
         self.flags = match readings {
-            Readings::Reported => 0,
-            Readings::NotReported => OPMETER_CALL_UNMEASURED,
+            Readings::Reported if !self.session.settings.is_calibration => 0,
+            Readings::Reported | Readings::NotReported => OPMETER_CALL_UNMEASURED,
         };
-        self.call.flags = self.flags;
+        self.call.base.flags = self.flags;
     }
 
     /// How far the log may fill before it must be drained.
@@ -155,7 +178,7 @@ impl Log {
     /// Adds an event, and describes it to the hooks. `site` is null or lasts as long as the session.
     #[inline(always)]
     fn push(&mut self, kind: u32, depth: usize, site: *const OpmeterSite) -> *mut OpmeterSlot {
-        (self.call.depth, self.call.site) = (depth as u32, site);
+        (self.call.base.depth, self.call.base.site, self.call.node) = (depth as u32, site, node_of(site));
         let event = self.slots.as_mut_ptr().wrapping_add(self.used);
         self.used += self.width;
         assert!(self.used <= self.slots.len());
@@ -212,12 +235,12 @@ impl Log {
         self.call_hooks::<false>(event, 0..self.hooks.len());
     }
 
-    /// Stops as many readers as can do without the site, then asks for it and its id, and then stops the others.
-    pub fn stop_then_name(&mut self, depth: usize, name: impl FnOnce() -> (*const OpmeterSite, SiteId)) {
-        let event = self.push(STOP, depth, std::ptr::null());
+    /// Stops as many readers as can do without the site, then asks for it, and then stops the others.
+    pub fn stop_then_name(&mut self, depth: usize, name: impl FnOnce() -> Named) {
+        let event = self.push(STOP, depth, null());
         self.call_hooks::<false>(event, self.waiting_for_site..self.hooks.len());
-        let id;
-        (self.call.site, id) = name();
+        let Named { site, id, node } = name();
+        (self.call.base.site, self.call.node) = (site, if node.is_null() { node_of(site) } else { node.cast() });
         self.call_hooks::<false>(event, 0..self.waiting_for_site);
         self.slots[self.used - self.width].value = id.0 as u64;
     }
@@ -232,9 +255,9 @@ impl Log {
 
     /// Marks what `hook` does as being about a whole run.
     pub fn as_run(&mut self, hook: impl FnOnce(&mut Self)) {
-        self.call.flags |= OPMETER_CALL_RUN;
+        self.call.base.flags |= OPMETER_CALL_RUN;
         hook(self);
-        self.call.flags = self.flags;
+        self.call.base.flags = self.flags;
     }
 
     /// Whether a collector of this pass needs the calls' tensors.
@@ -252,16 +275,16 @@ impl Log {
         }
         hook(self);
         if tensors.is_some() {
-            (self.call.flags, self.call.tensor_count) = (self.flags, 0);
+            (self.call.base.flags, self.call.base.tensor_count) = (self.flags, 0);
         }
     }
 
     #[inline(never)]
     fn show(&mut self, tensors: &[Tensor<'_>]) {
         self.tensors.clear();
-        self.tensors.extend(tensors.iter().map(|tensor| std::ptr::from_ref(tensor).cast()));
-        (self.call.tensors, self.call.tensor_count) = (self.tensors.as_ptr(), tensors.len() as u32);
-        self.call.flags |= OPMETER_CALL_HAS_TENSORS;
+        self.tensors.extend(tensors.iter().map(|tensor| from_ref(tensor).cast()));
+        (self.call.base.tensors, self.call.base.tensor_count) = (self.tensors.as_ptr(), tensors.len() as u32);
+        self.call.base.flags |= OPMETER_CALL_HAS_TENSORS;
     }
 
     #[cold]
@@ -269,7 +292,7 @@ impl Log {
         let count = self.session.plan.members[self.active[at].index].instance.metrics.len();
         self.slots[self.used - self.width + self.hooks[at].offset..][..count].fill(OpmeterSlot::default());
         let why = self.error[0].take();
-        self.call.error = self.error.as_mut_ptr();
+        self.call.base.error = self.error.as_mut_ptr();
         self.retire(at, &why);
     }
 

@@ -1,7 +1,7 @@
 //! Windows that are read at once and reach no statistics: calibration, and the repeats of a function.
 
 use super::calls::own_site;
-use super::log::{Log, Readings};
+use super::log::{Log, Named, Readings};
 use super::state::{Recorder, id_of, record_of};
 use crate::executor::Naming;
 use crate::lock::lock;
@@ -62,7 +62,7 @@ impl Recorder {
         let site = record_of(Arc::as_ptr(&lock(&session.sites).get(SiteId::RUN)));
         let stop = |log: &mut Log, depth: usize| match session.executor.naming {
             Naming::AtStart => log.stop(depth, site, SiteId::RUN),
-            Naming::AtStop => log.stop_then_name(depth, || (site, SiteId::RUN)),
+            Naming::AtStop => log.stop_then_name(depth, || Named { site, id: SiteId::RUN, node: std::ptr::null() }),
         };
         let began = Instant::now();
         self.log.set_readings(Readings::NotReported);

@@ -151,6 +151,7 @@ impl Recorder {
             Treatment::Unsampled | Treatment::Unhooked | Treatment::Unseen => return,
         };
         self.start_limit = MAX_DEPTH;
+        self.log.set_names(run.names);
         self.log.select(run.pass, readings);
     }
 

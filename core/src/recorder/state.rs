@@ -131,7 +131,7 @@ impl Recorder {
 #[inline(always)]
 pub(super) fn record_of(site: *const SiteData) -> *const OpmeterSite {
     // SAFETY: a session keeps every site that it interned, and a recorder keeps its session.
-    unsafe { &(*site).abi.raw }
+    unsafe { &raw const (*site).abi }.cast()
 }
 
 /// The id in a record from `record_of`.

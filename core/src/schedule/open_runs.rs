@@ -1,14 +1,18 @@
 //! The schedule that all threads of a profiler share: its models and phases, and the runs that are open.
 
 use super::rotation::{Rotation, Rules};
-use super::run::{Employer, Origin, Outcome, PlannedRun, ScheduledRun, Treatment, Turn, Verdict};
+use super::run::{Employer, Origin, Outcome, PlannedRun, RunNames, ScheduledRun, Treatment, Turn, Verdict};
 use crate::limits::MAX_PHASES;
 use crate::note::Note;
 use crate::stats::{Kept, PhaseId, Stats};
 use fastrand::Rng;
 use hashbrown::HashMap;
 use indexmap::IndexSet;
+use opmeter_sdk::host::c_text;
+use std::ffi::CString;
 
+/// What follows this in a model's name only tells it from its namesakes, and is shown to nobody.
+pub const MODEL_SUFFIX_SEPARATOR: char = '\u{1f}';
 const OTHER_MODELS: &str = "(other models)";
 const OTHER_PHASES: &str = "(other phases)";
 
@@ -19,6 +23,14 @@ pub struct ScheduledPhase {
     pub rotation: Rotation,
     /// Why all its values are estimates, if they are.
     pub doubts: IndexSet<Note>,
+    shown_model: CString,
+    shown_phase: CString,
+}
+
+impl ScheduledPhase {
+    fn names(&self) -> RunNames {
+        RunNames { model: self.shown_model.as_ptr(), phase: self.shown_phase.as_ptr() }
+    }
 }
 
 /// Calls that threads with no run of their own made for another thread's run. They are staged, as that run's own are.
@@ -110,6 +122,8 @@ impl Schedule {
             phase: phase.into(),
             rotation,
             doubts: IndexSet::new(),
+            shown_model: c_text(model.split(MODEL_SUFFIX_SEPARATOR).next().unwrap_or(model)),
+            shown_phase: c_text(phase),
         });
         self.ids.entry_ref(model).or_default().insert(phase.into(), id);
         id
@@ -121,7 +135,8 @@ impl Schedule {
         }
         self.runs_begun += 1;
         let (number, overlaps_before) = (self.runs_begun, self.begin_recording());
-        let run = ScheduledRun { number, phase, pass, treatment, origin: Origin::OwnRun, overlaps_before };
+        let names = self.phases[phase.0].names();
+        let run = ScheduledRun { number, phase, names, pass, treatment, origin: Origin::OwnRun, overlaps_before };
         self.open_runs.push(OpenRun { run, worker_calls: None });
         run
     }
@@ -144,7 +159,8 @@ impl Schedule {
             return ScheduledRun { origin, overlaps_before, ..open.run };
         }
         let (phase, pass) = (self.phase_id(model, phase), self.latest_pass);
-        ScheduledRun { number: 0, phase, pass, treatment: Treatment::Measure, origin: Origin::NoRun, overlaps_before }
+        let (names, treatment) = (self.phases[phase.0].names(), Treatment::Measure);
+        ScheduledRun { number: 0, phase, names, pass, treatment, origin: Origin::NoRun, overlaps_before }
     }
 
     /// `None` for a run that may be of any model: one that was marked by hand, or one past the limit on phases.

@@ -1,6 +1,7 @@
 //! One run's place in the schedule, and how it ends.
 
 use crate::stats::PhaseId;
+use std::ffi::c_char;
 
 /// What the profiler does with a run. This is decided when it begins.
 #[derive(Clone, Copy, PartialEq)]
@@ -88,12 +89,23 @@ impl Turn {
     }
 }
 
+/// The model and phase of a run, as collectors are shown them. The text lasts as long as the schedule.
+#[derive(Clone, Copy)]
+pub struct RunNames {
+    pub model: *const c_char,
+    pub phase: *const c_char,
+}
+
+// SAFETY: the text is never changed, so any thread can read it.
+unsafe impl Send for RunNames {}
+
 /// What a thread is recording: a run, or one outermost call that was made outside a run of its own.
 #[derive(Clone, Copy)]
 pub struct ScheduledRun {
     /// Runs are numbered from 1 as they begin. A call outside a run has the number of the run that it joins, or 0.
     pub number: u64,
     pub phase: PhaseId,
+    pub names: RunNames,
     pub pass: usize,
     pub treatment: Treatment,
     pub origin: Origin,

@@ -2,7 +2,7 @@
 
 use super::shapes::Shapes;
 use crate::work::Work;
-use opmeter_sdk::host::{OwnedSite, SiteTexts};
+use opmeter_sdk::host::{OwnedNode, OwnedSite, SiteTexts};
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, OnceLock};
 
@@ -38,6 +38,8 @@ pub struct SiteInfo {
     pub device: String,
     /// Its path in the model's structure, outermost first.
     pub layer: Vec<String>,
+    /// The name and value of each attribute of its node.
+    pub attributes: Vec<(String, String)>,
     /// What it does with its tensors.
     pub tensor_use: TensorUse,
 }
@@ -66,7 +68,9 @@ pub struct SiteData {
 impl SiteData {
     pub fn new(id: SiteId, owner: u64, info: Arc<SiteInfo>, shapes: Shapes) -> Self {
         let texts = SiteTexts { name: &info.name, op: &info.op, device: &info.device, shapes: shapes.text() };
-        Self { id, owner, abi: OwnedSite::new(id.0, texts), info, shapes, work: OnceLock::new() }
+        let mut abi = OwnedSite::new(id.0, texts);
+        abi.node = OwnedNode::new(&info.layer, &info.attributes).map(Box::new);
+        Self { id, owner, abi, info, shapes, work: OnceLock::new() }
     }
 
     pub fn is_overflow(&self) -> bool {

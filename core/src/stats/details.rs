@@ -3,6 +3,7 @@
 use crate::report::{Number, Tensors};
 use crate::site::{ShapeRange, TensorType};
 use crate::work::{Work, WorkSums};
+use opmeter_sdk::host::OwnedNode;
 use std::sync::Arc;
 
 /// Some tensors of one call.
@@ -41,13 +42,15 @@ pub struct CallDetails {
     pub weights: Option<TensorList>,
     /// Its path in the model's structure. Two models can have one site in different layers.
     pub layer: Vec<String>,
+    /// Its layer and attributes, as collectors are shown them.
+    pub node: Option<Arc<OwnedNode>>,
     /// What it had to do.
     pub work: Work,
 }
 
 impl CallDetails {
     pub(crate) fn of_work(work: Work) -> Self {
-        Self { outputs: None, weights: None, layer: Vec::new(), work }
+        Self { outputs: None, weights: None, layer: Vec::new(), node: None, work }
     }
 }
 

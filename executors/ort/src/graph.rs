@@ -3,10 +3,11 @@
 use crate::api::Api;
 use crate::types::numbered_type;
 use opmeter_core::TensorType;
+use opmeter_onnx::{AttributeValue, MOST_ATTRIBUTE_BYTES};
 use opmeter_sdk::host::text;
 use opmeter_work::Attributes;
-use ort_sys::{OrtGraph, OrtNode, OrtOpAttrType, OrtStatusPtr as Status, OrtValueInfo};
-use std::ffi::{CStr, c_char};
+use ort_sys::{OrtGraph, OrtNode, OrtOpAttr, OrtOpAttrType, OrtStatusPtr as Status, OrtValueInfo};
+use std::ffi::c_char;
 use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 
@@ -33,7 +34,10 @@ pub struct Node {
     pub outputs: Vec<String>,
     /// Whether its graph returns one of its outputs.
     pub is_result: bool,
+    /// Those that its work depends on.
     pub attributes: Attributes,
+    /// The name and value of each attribute, for collectors.
+    pub attribute_texts: Vec<(String, String)>,
 }
 
 pub enum Input {
@@ -72,6 +76,22 @@ pub unsafe fn read(api: &Api, graph: *const OrtGraph) -> Graph {
         }
         Graph { name, path, nodes: nodes.into_iter().map(|node| reader.node(node)).collect(), outer_constants }
     }
+}
+
+/// The attributes that the work of this operator depends on.
+fn for_work(all: &[(String, AttributeValue)], op: &str) -> Attributes {
+    let mut attributes = Attributes::default();
+    for (name, value) in all {
+        match (op, name.as_str(), value) {
+            ("Einsum", "equation", _) => attributes.equation = value.text().unwrap_or_default(),
+            ("Resize" | "Upsample", "mode", _) => attributes.mode = value.text().unwrap_or_default(),
+            (_, "kernel_shape", AttributeValue::Ints(sizes)) if op.ends_with("Pool") => {
+                attributes.kernel_shape.clone_from(sizes);
+            }
+            _ => (),
+        }
+    }
+    attributes
 }
 
 /// What cannot be read is taken as empty, since no session should fail for the sake of its description.
@@ -130,9 +150,12 @@ impl Reader<'_> {
             );
             let name_of = |&value| self.text(|name| (table.GetValueInfoName)(value, name));
             let is_returned = |&value| self.value(false, |answer| (table.ValueInfo_IsGraphOutput)(value, answer));
+            let attributes = self.attributes_of(node);
+            let as_text = |(name, value): &(String, AttributeValue)| Some((name.clone(), value.text()?));
             Node {
                 name,
-                attributes: self.attributes_of(node, &op),
+                attributes: for_work(&attributes, &op),
+                attribute_texts: attributes.iter().filter_map(as_text).collect(),
                 op,
                 input_names: inputs.iter().chain(&implicit_inputs).map(name_of).collect(),
                 inputs: inputs.iter().copied().map(input_from).collect(),
@@ -142,40 +165,53 @@ impl Reader<'_> {
         }
     }
 
-    /// # Safety
-    /// `node` is live.
-    unsafe fn attributes_of(&self, node: *const OrtNode, op: &str) -> Attributes {
-        // SAFETY: the node is live.
-        let read = |name: &CStr, kind: OrtOpAttrType| unsafe { self.attribute(node, name, kind) };
-        let text = |name: &CStr| String::from_utf8_lossy(&read(name, OrtOpAttrType::ORT_OP_ATTR_STRING)).into_owned();
-        let mut attributes = Attributes::default();
-        match op {
-            "Einsum" => attributes.equation = text(c"equation"),
-            "Resize" | "Upsample" => attributes.mode = text(c"mode"),
-            _ if op.ends_with("Pool") => {
-                let bytes = read(c"kernel_shape", OrtOpAttrType::ORT_OP_ATTR_INTS);
-                attributes.kernel_shape = bytes.as_chunks().0.iter().copied().map(i64::from_ne_bytes).collect();
-            }
-            _ => (),
-        }
-        attributes
-    }
-
-    /// The bytes of an attribute's value. They are empty if the node has none of this name and kind, or a long one.
+    /// Each attribute of a kind that can be shown, with its name. ONNX Runtime has added those that have a default.
     ///
     /// # Safety
     /// `node` is live.
-    unsafe fn attribute(&self, node: *const OrtNode, name: &CStr, kind: OrtOpAttrType) -> Vec<u8> {
-        let (table, mut room) = (self.api.main, [0i64; 32]);
-        // SAFETY: the node is live, its attributes last as long, and the room has the length that is given.
-        let length = unsafe {
-            let found = self.value(null(), |found| (table.Node_GetAttributeByName)(node, name.as_ptr(), found));
-            if found.is_null() {
-                return Vec::new();
+    unsafe fn attributes_of(&self, node: *const OrtNode) -> Vec<(String, AttributeValue)> {
+        let (table, mut found) = (self.api.main, Vec::new());
+        // SAFETY: the node is live, its attributes last as long, and `list` gives room for the count.
+        unsafe {
+            let attributes = self.list(
+                |count| (table.Node_GetNumAttributes)(node, count),
+                |attributes, count| (table.Node_GetAttributes)(node, attributes, count),
+            );
+            for attribute in attributes {
+                let name = self.text(|name| (table.OpAttr_GetName)(attribute, name));
+                found.extend(self.attribute_value(attribute).map(|value| (name, value)));
             }
-            self.value(0, |length| (table.ReadOpAttr)(found, kind, room.as_mut_ptr().cast(), 8 * room.len(), length))
-        };
-        room.iter().flat_map(|word| word.to_ne_bytes()).take(length).collect()
+        }
+        found
+    }
+
+    /// `None` for a value of another kind, or a long one.
+    ///
+    /// # Safety
+    /// `attribute` is live.
+    unsafe fn attribute_value(&self, attribute: *const OrtOpAttr) -> Option<AttributeValue> {
+        use OrtOpAttrType::*;
+        let (table, mut room, mut length) = (self.api.main, [0i64; MOST_ATTRIBUTE_BYTES / 8], 0);
+        // As an integer, since a later version may give a number that the Rust enum lacks.
+        // SAFETY: the attribute is live, and the enum has the size of the integer.
+        let number = self.value(0u32, |kind| unsafe { (table.OpAttr_GetType)(attribute, kind.cast()) });
+        let kinds = [ORT_OP_ATTR_INT, ORT_OP_ATTR_INTS, ORT_OP_ATTR_FLOAT, ORT_OP_ATTR_FLOATS, ORT_OP_ATTR_STRING];
+        let kind = kinds.into_iter().find(|&kind| kind as u32 == number)?;
+        // SAFETY: the attribute is live, and the room has the length that is given.
+        let status = unsafe { (table.ReadOpAttr)(attribute, kind, room.as_mut_ptr().cast(), 8 * room.len(), &mut length) };
+        if !self.api.succeeded(status) {
+            return None;
+        }
+        let bytes = Vec::from_iter(room.iter().flat_map(|word| word.to_ne_bytes()).take(length));
+        let mut ints = bytes.as_chunks().0.iter().copied().map(i64::from_ne_bytes);
+        let mut floats = bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes);
+        Some(match kind {
+            ORT_OP_ATTR_INT => AttributeValue::Int(ints.next()?),
+            ORT_OP_ATTR_INTS => AttributeValue::Ints(ints.collect()),
+            ORT_OP_ATTR_FLOAT => AttributeValue::Float(floats.next()?),
+            ORT_OP_ATTR_FLOATS => AttributeValue::Floats(floats.collect()),
+            _ => AttributeValue::Text(bytes),
+        })
     }
 
     /// # Safety

@@ -8,9 +8,11 @@ use hashbrown::HashMap;
 use indexmap::IndexMap;
 use opmeter_core::{Flow, Site, Step};
 use opmeter_onnx::{Described, Structure, is_product};
+use opmeter_sdk::host::OwnedNode;
 use opmeter_work::Attributes;
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// For fused operators, by a part of their name: the operators of which one is at the heart of what they replace.
 const HEARTS: [(&str, &[&str]); 6] = [
@@ -35,6 +37,8 @@ pub struct Origin {
     pub name: String,
     pub layer: Vec<String>,
     pub attributes: Attributes,
+    /// Its layer and attributes, as collectors are shown them.
+    pub shown: Option<Arc<OwnedNode>>,
 }
 
 #[derive(Default)]
@@ -44,6 +48,8 @@ pub struct Origins {
     structure: Structure,
     /// For each node of the structure.
     attributes: Vec<Attributes>,
+    /// Whether a node of another graph has its name but other attributes, so that neither's can be told.
+    is_unclear: Vec<bool>,
     is_result: Vec<bool>,
     is_claimed: Vec<bool>,
     /// Whether a node of the main graph has several outputs. A flow keeps them all until the last use of any.
@@ -78,11 +84,18 @@ impl Origins {
                 inputs: node.input_names.clone(),
                 outputs: node.outputs.clone(),
                 layer,
+                attributes: node.attribute_texts.clone(),
             });
             // Nodes of two graphs can have one name, and their events cannot be told apart.
             let namesake = self.structure.named(&node.name).map(|place| &self.attributes[place]);
             let is_clear = namesake.is_none_or(|other| *other == node.attributes);
             self.attributes.push(if is_clear { node.attributes.clone() } else { Attributes::default() });
+            let differs = |&place: &usize| {
+                let other = &self.structure.nodes[place].attributes;
+                other.len() != node.attribute_texts.len() || other.iter().any(|it| !node.attribute_texts.contains(it))
+            };
+            let is_unclear = self.structure.named(&node.name).is_some_and(|it| self.is_unclear[it] || differs(&it));
+            self.is_unclear.push(is_unclear);
             self.is_result.push(node.is_result);
         }
         self.has_several_outputs = graph.nodes.iter().any(|node| node.outputs.len() > 1);
@@ -112,18 +125,23 @@ impl Origins {
             // A helper, such as a change of layout, is in the layer of the node before it, or else of the first.
             let first = self.main_graph.clone().find(|_| self.known.is_empty());
             let layer = first.and_then(|first| self.structure.layer(first)).unwrap_or(&self.latest.layer);
-            return Origin { layer: layer.into(), is_guessed: true, ..Origin::default() };
+            let shown = OwnedNode::new(layer, &[]).map(Arc::new);
+            return Origin { layer: layer.into(), is_guessed: true, shown, ..Origin::default() };
         };
         if is_product(op) {
             node = Some(self.structure.product_before(node)).filter(|&it| !self.is_claimed[it]).unwrap_or(node);
         }
         self.is_claimed[node] = true;
         let is_same_operator = op.ends_with(&self.structure.nodes[node].op);
+        let layer = self.structure.layer(node).unwrap_or_default();
+        let has_its_attributes = is_same_operator && by_name.is_some() && !self.is_unclear[node];
+        let attributes = if has_its_attributes { &self.structure.nodes[node].attributes[..] } else { &[] };
         Origin {
+            shown: OwnedNode::new(layer, attributes).map(Arc::new),
             node: Some(node),
             is_guessed: by_name.is_none(),
             name: self.structure.nodes[node].name.clone(),
-            layer: self.structure.layer(node).unwrap_or_default().into(),
+            layer: layer.into(),
             attributes: if is_same_operator { self.attributes[node].clone() } else { Attributes::default() },
         }
     }

@@ -128,7 +128,8 @@ impl NodeSites {
         if graph == GraphId::MAIN {
             self.origins.saw_call(&row_name, &site, |known| profiler.owns(known));
         }
-        let details = CallDetails { outputs: Some(outputs), weights: Some(weights), layer: origin.layer, work };
+        let (layer, node) = (origin.layer, origin.shown);
+        let details = CallDetails { outputs: Some(outputs), weights: Some(weights), layer, node, work };
         (site, Some(Arc::new(details)))
     }
 

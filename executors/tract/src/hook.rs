@@ -100,17 +100,22 @@ pub fn sites(plan: &TypedSimplePlan, profiler: &Profiler, structure: &Structure)
             op += " (opaque)";
             profiler.note("a row marked `(opaque)` holds its whole body, whose nodes tract does not show");
         }
-        let info = || SiteInfo {
-            layer: layer_of(plan.model(), node, structure),
-            ..SiteInfo::new(&node.name, &op, HOST_DEVICE)
+        let info = || {
+            let origin = origin_of(plan.model(), node, structure);
+            let in_file = origin.and_then(|place| structure.layer(place));
+            SiteInfo {
+                layer: in_file.map(Vec::from).or_else(|| layer_in_path(&node.name)).unwrap_or_default(),
+                attributes: origin.map(|place| structure.nodes[place].attributes.clone()).unwrap_or_default(),
+                ..SiteInfo::new(&node.name, &op, HOST_DEVICE)
+            }
         };
         (op != "Source" && op != "Const").then(|| profiler.intern(&info()))
     };
     plan.model().nodes().iter().map(site).collect()
 }
 
-/// tract names a node after one of the file's.
-fn layer_of(model: &TypedModel, node: &TypedNode, structure: &Structure) -> Vec<String> {
+/// The place of the file's node that this one was made from, which tract names it after.
+fn origin_of(model: &TypedModel, node: &TypedNode, structure: &Structure) -> Option<usize> {
     let is_packing = |node: &&TypedNode| node.op().name().ends_with("Pack");
     let mut origin = structure.origin_of(&node.name);
     if is_product(&node.op().name()) && !is_packing(&node) {
@@ -120,8 +125,7 @@ fn layer_of(model: &TypedModel, node: &TypedNode, structure: &Structure) -> Vec<
         let of_packing = own_packing.and_then(|packing| structure.origin_of(&packing.name));
         origin = of_packing.or(origin.map(|last| structure.product_before(last)));
     }
-    let in_file = origin.and_then(|place| structure.layer(place));
-    in_file.map(Vec::from).or_else(|| layer_in_path(&node.name)).unwrap_or_default()
+    origin
 }
 
 /// Room for the shape of a packed matrix: its batch dimensions, its rows or columns, and the dimension summed over.

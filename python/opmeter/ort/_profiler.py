@@ -97,7 +97,7 @@ class Profiler(Base):
 
     def _calibrate(self, threads: Threads) -> dict[str, dict[str, float]]:
         """Measures what ONNX Runtime's own profiler adds to each node, on a model whose nodes do nothing."""
-        own_loop = {"warmup": 2, "runs": 9, "most_runs": None, "sample": None, "keep_calls": 0}
+        own_loop = {"warmup": 2, "runs": 9, "most_runs": None, "sample": None, "keep_calls": 0, "is_calibration": True}
         twin = Profiler(None, self._settings | own_loop)
         twin._is_calibrated = True
         session = chain_session(twin, _CALIBRATION_NODES, threads)
