@@ -7,6 +7,7 @@ pub use crate::reading::{Decoder, ESTIMATED, Gap, INCOMPLETE, Reading, SIMULATED
 pub use crate::records::{OwnedNode, OwnedSite, SiteTexts, blank_call};
 use std::any::Any;
 use std::ffi::{c_char, c_void};
+use std::panic::RefUnwindSafe;
 use std::ptr::{from_ref, null_mut};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -36,13 +37,16 @@ pub struct Plugin {
     pub cost: u32,
     table: OpmeterDescriptor,
     hooks: [Hook; 2],
-    subject: Option<Arc<dyn Any + Send + Sync>>,
+    subject: Option<Subject>,
 }
+
+/// One of the collectors that a function table stands for. Only that table knows its type.
+pub type Subject = Arc<dyn Any + Send + Sync + RefUnwindSafe>;
 
 /// What `create` gets from a host whose one function table stands for many collectors, as that for Python does.
 pub struct Seed {
     /// Which of them to create.
-    pub subject: Arc<dyn Any + Send + Sync>,
+    pub subject: Subject,
     /// The options that the user set.
     pub options: Vec<(String, String)>,
 }
@@ -60,7 +64,7 @@ impl Plugin {
     }
 
     /// A linked-in collector whose `create` gets a [`Seed`] with this subject.
-    pub fn seeded(entry: Entry, subject: Arc<dyn Any + Send + Sync>) -> Result<Self, String> {
+    pub fn seeded(entry: Entry, subject: Subject) -> Result<Self, String> {
         Ok(Self { subject: Some(subject), ..Self::linked(entry)? })
     }
 

@@ -9,6 +9,7 @@ const ONLY: &str = "OPMETER_TEST_ONLY";
 /// The exit status of a child whose test cannot run here. It has printed why.
 const SKIPPED: i32 = 77;
 
+#[derive(Clone, Copy)]
 pub struct Test {
     pub name: &'static str,
     pub body: fn(),
@@ -33,19 +34,24 @@ pub enum Lack {
 /// Skips the rest of the test if this machine cannot count these metrics.
 pub fn need_metric(metrics: &str, lack: Lack) {
     if let Err(why) = Profiler::new(Config::new().metrics([metrics]).strict(true)) {
-        assert!(lack == Lack::Hardware || std::env::var_os("OPMETER_REQUIRE_ALL").is_none(), "{why}");
-        print!("{why}");
-        std::io::Write::flush(&mut std::io::stdout()).unwrap();
-        std::process::exit(SKIPPED);
+        skip(&why.to_string(), lack);
     }
 }
 
-pub fn run(tests: &'static [Test]) -> ExitCode {
+pub fn skip(why: &str, lack: Lack) -> ! {
+    assert!(lack == Lack::Hardware || std::env::var_os("OPMETER_REQUIRE_ALL").is_none(), "{why}");
+    print!("{why}");
+    std::io::Write::flush(&mut std::io::stdout()).unwrap();
+    std::process::exit(SKIPPED);
+}
+
+pub fn run(tests: Vec<Test>) -> ExitCode {
     if let Ok(name) = std::env::var(ONLY) {
         (tests.iter().find(|test| test.name == name).unwrap().body)();
         return ExitCode::SUCCESS;
     }
-    let trials = tests.iter().map(|test| Trial::ignorable_test(test.name, || in_a_child(test.name))).collect();
+    let trials =
+        tests.into_iter().map(|test| Trial::ignorable_test(test.name, move || in_a_child(test.name))).collect();
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 

@@ -2,9 +2,10 @@
 
 mod counters;
 mod harness;
+mod sharing;
 #[path = "../support/mod.rs"]
 mod support;
 
 fn main() -> std::process::ExitCode {
-    harness::run(counters::TESTS)
+    harness::run([counters::TESTS, sharing::TESTS].concat())
 }

@@ -1,62 +1,38 @@
-//! PAPI's presets and native events, counted by the real libpapi on the calling thread.
+//! PAPI's presets and native events, counted by the real libpapi from the calling thread.
 
+mod event;
 mod library;
+mod reader;
+mod set;
 
-use library::{Api, EventSet};
-use opmeter_sdk::{Call, Collector, Error, Metric, Reader, Result, Setting, Setup, Slot};
+use event::{Event, unavailable};
+use library::Api;
+use opmeter_sdk::{Collector, Context, Result, Setting, Setup};
+use reader::{PapiReader, Pass, Shared};
+use set::EventSet;
 use std::sync::Arc;
 
-/// The events that are counted together, as PAPI names them, and their slots.
-#[derive(Default)]
-struct Pass {
-    events: Vec<String>,
-    slots: Vec<usize>,
+/// The `papi` collector. It holds nothing when it has no event to count.
+pub struct Papi(Option<Arc<Shared>>);
+
+/// A name that may be PAPI's, in its standard spelling.
+struct Candidate {
+    name: String,
+    /// Whether it can be nobody else's.
+    is_surely_papis: bool,
 }
 
-/// The `papi` collector.
-pub struct Papi(Option<&'static Api>, Arc<Vec<Pass>>);
-
-/// One thread's event set.
-pub struct PapiReader {
-    papi: Papi,
-    running: Option<(usize, EventSet)>,
-}
-
-/// The standard spelling of a name that may be PAPI's, and whether it can be nobody else's.
-fn spelling(name: &str) -> Option<(String, bool)> {
-    match name.to_ascii_uppercase() {
-        upper if upper.starts_with("PAPI_") => Some((upper, true)),
-        _ if name.contains("::") => Some((name.into(), true)),
-        upper => (upper == name).then_some((upper, false)),
+impl Candidate {
+    fn of(name: &str) -> Option<Self> {
+        let upper = name.to_ascii_uppercase();
+        if upper.starts_with("PAPI_") {
+            Some(Self { name: upper, is_surely_papis: true })
+        } else if name.contains("::") {
+            Some(Self { name: name.into(), is_surely_papis: true })
+        } else {
+            (upper == name).then_some(Self { name: upper, is_surely_papis: false })
+        }
     }
-}
-
-/// These happen in the kernel, and PAPI's default of the user side would read zero.
-fn with_kernel_side(name: &str) -> String {
-    let upper = name.to_ascii_uppercase();
-    let needs_it =
-        ["CONTEXT-SWITCHES", "CONTEXT_SWITCHES", "MIGRATIONS", "::CS"].iter().any(|end| upper.ends_with(end));
-    if needs_it { format!("{name}:u=1:k=1") } else { name.into() }
-}
-
-/// A set can start and yet never get its counters, which shows only when it is read.
-fn try_together<'a>(api: &'static Api, events: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
-    EventSet::start(api, events)?.read().map(drop)
-}
-
-/// What to do about an event that cannot be counted. With its CPU events off, libpapi says only that they do not exist.
-fn remedy(api: &Api) -> &'static str {
-    if api.knows("perf::TASK-CLOCK") {
-        "`opmeter doctor` shows what is lacking"
-    } else {
-        "it has turned all its CPU events off, as it does where perf events are forbidden or the CPU is newer than itself; \
-         for a new CPU, set `library` under [collectors.papi] to a newer libpapi"
-    }
-}
-
-fn metric(name: &str) -> Metric<'_> {
-    let unit = if name.to_ascii_uppercase().contains("-CLOCK") { "ns" } else { "count" };
-    Metric::counter(name, unit, "Counted by libpapi; `papi_avail` describes it").on_request().resource("pmu")
 }
 
 impl Collector for Papi {
@@ -69,91 +45,95 @@ impl Collector for Papi {
     type Reader = PapiReader;
 
     fn create(setup: &mut Setup) -> Result<Self> {
-        let mut names: Vec<_> = setup.names().iter().filter_map(|name| spelling(name)).collect();
-        let nothing = Self(None, Arc::default());
-        if names.is_empty() && !setup.is_listing() {
-            return Ok(nothing);
+        let mut candidates = Vec::from_iter(setup.names().iter().filter_map(|name| Candidate::of(name)));
+        if candidates.is_empty() && !setup.is_listing() {
+            return Ok(Self(None));
         }
         let api = match Api::get(&setup.option::<String>("library")?) {
             Ok(api) => api,
             Err(why) => {
-                names.extend(setup.is_listing().then(|| ("PAPI_FP_OPS".into(), true)));
-                for (name, _) in names.iter().filter(|(_, is_surely_papis)| *is_surely_papis) {
-                    setup.declare(metric(name).unavailable(&why));
+                if setup.is_listing() {
+                    candidates.extend(Candidate::of("PAPI_FP_OPS"));
                 }
-                return Ok(nothing);
+                for candidate in candidates.iter().filter(|candidate| candidate.is_surely_papis) {
+                    setup.declare(unavailable(&candidate.name, &why));
+                }
+                return Ok(Self(None));
             }
         };
         let presets = api.presets();
-        let mut names: Vec<_> = names.into_iter().map(|(name, _)| name).collect();
+        let mut names = Vec::from_iter(candidates.into_iter().map(|candidate| candidate.name));
         // With no PMU, PAPI does not know the native events of any CPU.
         names.retain(|name| presets.contains(name) || name.contains("::") || api.knows(name));
-        names.extend(presets.into_iter().filter(|_| setup.is_listing()));
+        if setup.is_listing() {
+            names.extend(presets);
+        }
 
-        let mut countable = Vec::new();
+        let mut events = Vec::new();
         for name in names {
-            match try_together(api, [&with_kernel_side(&name)]) {
-                Ok(()) => countable.push(name),
+            match countable(api, &name) {
+                Ok(event) => events.push(event),
                 Err(why) => {
-                    let reason = format!("libpapi cannot count it here ({why}); {}", remedy(api));
-                    setup.declare(metric(&name).unavailable(&reason));
+                    _ = setup
+                        .declare(unavailable(&name, &format!("libpapi cannot count it here ({why}); {}", remedy(api))))
                 }
             }
         }
-        countable.sort_by_key(|name| std::cmp::Reverse(setup.set_of(name)));
-        let pieces: Vec<_> =
-            countable.chunk_by(|a, b| setup.set_of(a).is_some() && setup.set_of(a) == setup.set_of(b)).collect();
-        let events = |names: &[String]| names.iter().map(|name| with_kernel_side(name)).collect::<Vec<_>>();
-        let mut passes = Vec::<Pass>::new();
-        for piece in pieces {
-            for piece in piece.chunks(if try_together(api, &events(piece)).is_ok() { piece.len() } else { 1 }) {
-                let fits = |pass: &Pass| {
-                    setup.is_listing() || try_together(api, pass.events.iter().chain(&events(piece))).is_ok()
-                };
-                let at = passes.iter().position(fits).unwrap_or(passes.len());
-                passes.resize_with(passes.len().max(at + 1), Pass::default);
-                passes[at].events.extend(events(piece));
-                passes[at].slots.extend(piece.iter().map(|name| setup.declare(metric(name).pass(at as u32))));
-            }
+        if events.iter().any(|event| event.is_of_cpu) {
+            setup.notes().add("libpapi counts the calling thread only, and not an executor's workers");
         }
-        setup.notes().add("libpapi counts the calling thread only, and not an executor's workers");
-        Ok(Self(Some(api), Arc::new(passes)))
+        let passes = declare_in_passes(api, events, setup);
+        Ok(Self(Some(Arc::new(Shared { api, passes, notes: setup.notes() }))))
     }
 
     fn reader(&self) -> Result<PapiReader> {
-        Ok(PapiReader { papi: Self(self.0, Arc::clone(&self.1)), running: None })
+        Ok(PapiReader::new(self.0.clone().context("it has no event to count")?))
     }
 }
 
-impl Reader for PapiReader {
-    fn prepare(&mut self, pass: u32) -> Result<()> {
-        let pass = pass as usize;
-        if let (Some(api), false) = (self.papi.0, matches!(self.running, Some((running, _)) if running == pass)) {
-            self.rest();
-            self.running = Some((pass, EventSet::start(api, &self.papi.1[pass].events).map_err(Error::msg)?));
-        }
-        Ok(())
-    }
+fn countable(api: &'static Api, name: &str) -> Result<Event, String> {
+    let event = Event::look_up(api, name)?;
+    try_together(api, std::slice::from_ref(&event))?;
+    Ok(event)
+}
 
-    fn rest(&mut self) {
-        self.running = None;
-    }
+/// A set can start and yet never get its counters, which shows only when it is read.
+fn try_together(api: &'static Api, events: &[Event]) -> Result<(), String> {
+    let mut set = EventSet::new(api, events)?;
+    set.start()?;
+    set.read().map(drop)
+}
 
-    fn start(&mut self, _: &Call, slots: &mut [Slot]) -> Result<()> {
-        if let Some((pass, set)) = &mut self.running {
-            let values = set.read().map_err(Error::msg)?;
-            self.papi.1[*pass].slots.iter().zip(values).for_each(|(&slot, &value)| slots[slot].set(value as u64));
-        }
-        Ok(())
+/// What to do about an event that cannot be counted. With its CPU events off, libpapi says only that they do not exist.
+fn remedy(api: &Api) -> &'static str {
+    if api.knows("perf::TASK-CLOCK") {
+        "`opmeter doctor` shows what is lacking"
+    } else {
+        "it has turned all its CPU events off, as it does where perf events are forbidden or the CPU is newer than itself; \
+         for a new CPU, set `library` under [collectors.papi] to a newer libpapi"
     }
 }
 
-impl Drop for PapiReader {
-    fn drop(&mut self) {
-        self.rest();
-        // A later thread may get this one's id, and must not find its state.
-        if let Some(api) = self.papi.0 {
-            api.leave_thread();
+/// Splits events into passes whose sets really run. Those that the host wants in one pass stay together where they can.
+fn declare_in_passes(api: &'static Api, mut events: Vec<Event>, setup: &mut Setup) -> Vec<Pass> {
+    events.sort_by_key(|event| std::cmp::Reverse(setup.set_of(&event.name)));
+    let belong_together =
+        |a: &Event, b: &Event| setup.set_of(&a.name).is_some() && setup.set_of(&a.name) == setup.set_of(&b.name);
+    let mut pieces = Vec::new();
+    for piece in events.chunk_by(belong_together) {
+        pieces.extend(piece.chunks(if try_together(api, piece).is_ok() { piece.len() } else { 1 }));
+    }
+    let mut passes = Vec::<Pass>::new();
+    for piece in pieces {
+        let fits = |pass: &Pass| setup.is_listing() || try_together(api, &[&pass.events, piece].concat()).is_ok();
+        let place = passes.iter().position(fits).unwrap_or(passes.len());
+        if place == passes.len() {
+            passes.push(Pass::default());
+        }
+        for event in piece {
+            passes[place].slots.push(setup.declare(event.metric().pass(place as u32)));
+            passes[place].events.push(event.clone());
         }
     }
+    passes
 }

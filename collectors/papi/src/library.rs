@@ -1,75 +1,150 @@
-//! The few functions of libpapi that are used, found at run time.
+//! The few functions of libpapi that are used, found at run time. The program may be using the same library.
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use once_cell::sync::OnceCell;
 use std::ffi::{CStr, CString, c_char, c_int, c_ulong, c_void};
+use std::sync::{Mutex, PoisonError};
 
-const NAMES: [&str; 6] =
-    ["libpapi.so", "libpapi.so.7.2", "libpapi.so.7.1", "libpapi.so.7.0", "libpapi.so.6.0", "libpapi.so.5"];
+const NAMES: [&str; 7] = [
+    "libpapi.so",
+    "libpapi.so.7.2",
+    "libpapi.so.7.1",
+    "libpapi.so.7.0",
+    "libpapi.so.6.0",
+    "libpapi.so.5.7",
+    "libpapi.so.5",
+];
+/// The option of `PAPI_get_opt`.
 const LIB_VERSION: c_int = 21;
+/// PAPI 5 and 6 tell their version only once they have been started with it, so these are tried in turn.
+const OLD_VERSIONS: [(c_int, c_int); 9] = [(6, 0), (5, 7), (5, 6), (5, 5), (5, 4), (5, 3), (5, 2), (5, 1), (5, 0)];
 const FIRST_PRESET: c_int = c_int::MIN;
+/// `PAPI_EINVAL`, which is what a wrong version gets.
+const INVALID: c_int = -1;
+
+/// The start of `PAPI_event_info_t`, which is the same in versions 5 to 7.
+#[repr(C)]
+pub struct EventInfo {
+    _code: u32,
+    _symbol: [u8; 1024],
+    _short_description: [u8; 64],
+    pub description: [u8; 1024],
+    pub component: c_int,
+    pub units: [u8; 64],
+    _location: c_int,
+    pub data_type: c_int,
+    pub value_type: c_int,
+    pub time_scope: c_int,
+    /// Room for the rest, which is 21 KB in version 7.2.
+    _rest: [u8; 64 << 10],
+}
 
 pub struct Api {
+    is_initialized: unsafe extern "C" fn() -> c_int,
+    get_opt: unsafe extern "C" fn(c_int, *mut c_void) -> c_int,
+    library_init: unsafe extern "C" fn(c_int) -> c_int,
+    thread_init: unsafe extern "C" fn(unsafe extern "C" fn() -> c_ulong) -> c_int,
+    strerror: unsafe extern "C" fn(c_int) -> *const c_char,
     name_to_code: unsafe extern "C" fn(*const c_char, *mut c_int) -> c_int,
     code_to_name: unsafe extern "C" fn(c_int, *mut c_char) -> c_int,
-    create: unsafe extern "C" fn(*mut c_int) -> c_int,
-    add: unsafe extern "C" fn(c_int, *const c_char) -> c_int,
-    start: unsafe extern "C" fn(c_int) -> c_int,
-    read: unsafe extern "C" fn(c_int, *mut i64) -> c_int,
-    stop: unsafe extern "C" fn(c_int, *mut i64) -> c_int,
-    cleanup: unsafe extern "C" fn(c_int) -> c_int,
-    destroy: unsafe extern "C" fn(*mut c_int) -> c_int,
-    unregister_thread: unsafe extern "C" fn() -> c_int,
-    strerror: unsafe extern "C" fn(c_int) -> *const c_char,
+    event_info: unsafe extern "C" fn(c_int, *mut EventInfo) -> c_int,
+    /// Its record starts with the component's name.
+    component_info: unsafe extern "C" fn(c_int) -> *const c_char,
+    pub create: unsafe extern "C" fn(*mut c_int) -> c_int,
+    pub add: unsafe extern "C" fn(c_int, *const c_char) -> c_int,
+    pub list_events: unsafe extern "C" fn(c_int, *mut c_int, *mut c_int) -> c_int,
+    pub start: unsafe extern "C" fn(c_int) -> c_int,
+    pub read: unsafe extern "C" fn(c_int, *mut i64) -> c_int,
+    pub stop: unsafe extern "C" fn(c_int, *mut i64) -> c_int,
+    pub cleanup: unsafe extern "C" fn(c_int) -> c_int,
+    pub destroy: unsafe extern "C" fn(*mut c_int) -> c_int,
+}
+
+/// The program's own libpapi if it is linked with one, since a second copy would call into the first.
+fn open(path: &str) -> Option<Library> {
+    let program = Library::this();
+    // SAFETY: the symbol is not used, and libpapi is trusted, as a plugin is.
+    unsafe {
+        if program.get::<*const c_void>("PAPI_library_init").is_ok() {
+            return Some(program);
+        }
+        let load = |name: &str, flags: c_int| Library::open(Some(name), RTLD_NOW | RTLD_LOCAL | flags).ok();
+        if !path.is_empty() {
+            return load(path, 0);
+        }
+        let loaded = NAMES.into_iter().find_map(|name| load(name, libc::RTLD_NOLOAD));
+        loaded.or_else(|| NAMES.into_iter().find_map(|name| load(name, 0)))
+    }
 }
 
 impl Api {
     /// Loads `path`, or the system's libpapi when that is empty. The first that loads serves the whole process.
     pub fn get(path: &str) -> Result<&'static Self, String> {
         static API: OnceCell<Api> = OnceCell::new();
-        API.get_or_try_init(|| {
-            // SAFETY: libpapi is trusted, as a plugin is.
-            let open = |name: &str| unsafe { Library::open(Some(name), RTLD_NOW | RTLD_LOCAL) }.ok();
-            let library = if path.is_empty() { NAMES.into_iter().find_map(open) } else { open(path) };
-            let library = library.ok_or("libpapi was not found; install it (`apt install libpapi-dev`), or set `library` under [collectors.papi]")?;
+        let api = API.get_or_try_init(|| {
+            let missing = "libpapi was not found; install it (`apt install libpapi-dev`), or set `library` under [collectors.papi]";
             // SAFETY: the types are those of papi.h, and the library is never unloaded.
-            unsafe { Self::bind(&std::mem::ManuallyDrop::new(library)) }
-        })
+            unsafe { Self::bind(&std::mem::ManuallyDrop::new(open(path).ok_or(missing)?)) }
+        })?;
+        api.start_library()?;
+        Ok(api)
     }
 
     unsafe fn bind(library: &Library) -> Result<Self, String> {
         macro_rules! find {
             ($name:literal) => {
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller promises a libpapi that stays loaded.
                 *unsafe { library.get($name) }.map_err(|_| concat!("this libpapi has no ", $name))?
             };
         }
-        let get_opt: unsafe extern "C" fn(c_int, *mut c_void) -> c_int = find!("PAPI_get_opt");
-        let library_init: unsafe extern "C" fn(c_int) -> c_int = find!("PAPI_library_init");
-        let thread_init: unsafe extern "C" fn(unsafe extern "C" fn() -> c_ulong) -> c_int = find!("PAPI_thread_init");
-        let api = Self {
+        Ok(Self {
+            is_initialized: find!("PAPI_is_initialized"),
+            get_opt: find!("PAPI_get_opt"),
+            library_init: find!("PAPI_library_init"),
+            thread_init: find!("PAPI_thread_init"),
+            strerror: find!("PAPI_strerror"),
             name_to_code: find!("PAPI_event_name_to_code"),
             code_to_name: find!("PAPI_event_code_to_name"),
+            event_info: find!("PAPI_get_event_info"),
+            component_info: find!("PAPI_get_component_info"),
             create: find!("PAPI_create_eventset"),
             add: find!("PAPI_add_named_event"),
+            list_events: find!("PAPI_list_events"),
             start: find!("PAPI_start"),
             read: find!("PAPI_read"),
             stop: find!("PAPI_stop"),
             cleanup: find!("PAPI_cleanup_eventset"),
             destroy: find!("PAPI_destroy_eventset"),
-            unregister_thread: find!("PAPI_unregister_thread"),
-            strerror: find!("PAPI_strerror"),
-        };
-        // SAFETY: the version is the one option that can be read before the library is initialised.
-        unsafe {
-            api.check(library_init(get_opt(LIB_VERSION, std::ptr::null_mut()) & !0xffff))
-                .map_err(|why| format!("libpapi does not start: {why}"))?;
-            api.check(thread_init(libc::pthread_self))?;
-        }
-        Ok(api)
+        })
     }
 
-    fn check(&self, status: c_int) -> Result<(), String> {
+    /// False before it is started, and after the program's `PAPI_shutdown`. Most of its functions then crash.
+    #[inline]
+    pub fn is_started(&self) -> bool {
+        // SAFETY: it only reads a number.
+        unsafe { (self.is_initialized)() != 0 }
+    }
+
+    /// Starts the library, unless the program or an earlier profiler has.
+    pub fn start_library(&self) -> Result<(), String> {
+        static STARTING: Mutex<()> = Mutex::new(());
+        let _alone = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
+        if !self.is_started() {
+            // SAFETY: the version is the one option that can be asked for before the start, and it takes no record.
+            let stated = unsafe { (self.get_opt)(LIB_VERSION, std::ptr::null_mut()) };
+            let old = OLD_VERSIONS.map(|(major, minor)| major << 24 | minor << 16);
+            let versions = if stated > 0 { &[stated & !0xffff][..] } else { &old };
+            // SAFETY: a wrong version is refused before anything is changed.
+            let mut outcomes = versions.iter().map(|&version| unsafe { (self.library_init)(version) });
+            let status = outcomes.find(|&status| status != INVALID).unwrap_or(INVALID);
+            self.check(status).map_err(|why| format!("libpapi does not start: {why}"))?;
+        }
+        // SAFETY: the library is started. It refuses, harmlessly, if the program has chosen how threads are told apart.
+        unsafe { (self.thread_init)(libc::pthread_self) };
+        Ok(())
+    }
+
+    pub fn check(&self, status: c_int) -> Result<(), String> {
         if status >= 0 {
             return Ok(());
         }
@@ -78,9 +153,28 @@ impl Api {
         Err(message.map_or(format!("error {status}"), String::from))
     }
 
-    pub fn knows(&self, name: &str) -> bool {
+    fn code_of(&self, name: &str) -> Result<c_int, String> {
+        let (name, mut code) = (CString::new(name).unwrap_or_default(), 0);
         // SAFETY: both pointers are valid for the call.
-        CString::new(name).is_ok_and(|name| unsafe { (self.name_to_code)(name.as_ptr(), &mut 0) } == 0)
+        self.check(unsafe { (self.name_to_code)(name.as_ptr(), &mut code) })?;
+        Ok(code)
+    }
+
+    pub fn knows(&self, name: &str) -> bool {
+        self.code_of(name).is_ok()
+    }
+
+    pub fn info(&self, name: &str) -> Result<Box<EventInfo>, String> {
+        // SAFETY: the record is plain integers.
+        let mut info = unsafe { Box::<EventInfo>::new_zeroed().assume_init() };
+        // SAFETY: the record is larger than that of any version.
+        self.check(unsafe { (self.event_info)(self.code_of(name)?, &mut *info) })?;
+        Ok(info)
+    }
+
+    pub fn component_name(&self, component: c_int) -> String {
+        // SAFETY: the record is null, or starts with a name that ends in a zero byte.
+        unsafe { opmeter_sdk::host::text((self.component_info)(component)) }.into_owned()
     }
 
     pub fn presets(&self) -> Vec<String> {
@@ -88,54 +182,13 @@ impl Api {
             let mut buffer = [0u8; 1024];
             // SAFETY: the buffer is longer than PAPI's longest name.
             self.check(unsafe { (self.code_to_name)(FIRST_PRESET + index, buffer.as_mut_ptr().cast()) }).ok()?;
-            Some(CStr::from_bytes_until_nul(&buffer).ok()?.to_str().ok()?.to_string())
+            Some(text_in(&buffer))
         };
         (0..128).map_while(name).filter(|name| !name.is_empty()).collect()
     }
-
-    /// Lets PAPI free what it keeps for this thread. It refuses while a set is running.
-    pub fn leave_thread(&self) {
-        // SAFETY: it has no preconditions.
-        unsafe { (self.unregister_thread)() };
-    }
 }
 
-/// Events that are counting on this thread.
-pub struct EventSet {
-    api: &'static Api,
-    handle: c_int,
-    values: Vec<i64>,
-}
-
-impl EventSet {
-    pub fn start<'a>(api: &'static Api, names: impl IntoIterator<Item = &'a String>) -> Result<Self, String> {
-        let mut set = Self { api, handle: -1, values: Vec::new() };
-        // SAFETY: each pointer is valid for its call.
-        unsafe {
-            api.check((api.create)(&mut set.handle))?;
-            for name in names {
-                api.check((api.add)(set.handle, CString::new(&**name).unwrap_or_default().as_ptr()))?;
-                set.values.push(0);
-            }
-            api.check((api.start)(set.handle))?;
-        }
-        Ok(set)
-    }
-
-    pub fn read(&mut self) -> Result<&[i64], String> {
-        // SAFETY: there is a value for each event.
-        self.api.check(unsafe { (self.api.read)(self.handle, self.values.as_mut_ptr()) })?;
-        Ok(&self.values)
-    }
-}
-
-impl Drop for EventSet {
-    fn drop(&mut self) {
-        // SAFETY: the set is this thread's own, and PAPI refuses whichever of these steps does not apply.
-        unsafe {
-            (self.api.stop)(self.handle, self.values.as_mut_ptr());
-            (self.api.cleanup)(self.handle);
-            (self.api.destroy)(&mut self.handle);
-        }
-    }
+/// The C text at the start of a buffer.
+pub fn text_in(buffer: &[u8]) -> String {
+    CStr::from_bytes_until_nul(buffer).unwrap_or_default().to_string_lossy().into_owned()
 }

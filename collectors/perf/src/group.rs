@@ -1,147 +1,221 @@
 //! One thread's open events.
 
-use crate::event::Event;
 use crate::kernel::Kernel;
+use crate::plan::Lane;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use std::io;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-/// Words before the counts in a group read: the number of events, the time enabled, the time running.
+/// The places of the times in a group read, which starts with the number of its events.
+pub const ENABLED: usize = 1;
+pub const RUNNING: usize = 2;
+/// The place of its first count.
 pub const HEAD: usize = 3;
-
-/// The events of one pass.
-pub struct PassPlan {
-    pub lanes: Vec<Lane>,
-    /// Each event's slot.
-    pub slots: Vec<usize>,
-    /// The slots of the times enabled and running. Software events always run, and need none.
-    pub coverage: Option<(usize, usize)>,
-}
-
-/// An arm64 kernel lets user space read only the events that ask for it.
-fn ask_for_access(attr: &mut perf_event_attr) {
-    if cfg!(target_arch = "aarch64") && !matches!(attr.type_, sys::PERF_TYPE_SOFTWARE | sys::PERF_TYPE_BREAKPOINT) {
-        // SAFETY: each member of the union is a plain integer.
-        unsafe { attr.__bindgen_anon_3.config1 |= 2 };
-    }
-}
-
-/// The events that one group holds.
-#[derive(Clone, Default)]
-pub struct Lane {
-    pub id: u32,
-    pub attrs: Vec<perf_event_attr>,
-    /// For each attribute, the event of the pass that it adds to.
-    pub events: Vec<usize>,
-}
-
-pub fn lanes<'a>(events: impl IntoIterator<Item = &'a Event>) -> Vec<Lane> {
-    let mut parts: Vec<_> = events
-        .into_iter()
-        .enumerate()
-        .flat_map(|(at, event)| event.parts.iter().map(move |part| (at, event.uses_pmu, part)))
-        .collect();
-    // A hardware event leads, so that the group lives on its PMU from the start.
-    parts.sort_by_key(|&(_, uses_pmu, part)| (part.lane, !uses_pmu));
-    let lane = |parts: &[(usize, bool, &crate::event::Part)]| Lane {
-        id: parts[0].2.lane,
-        attrs: parts.iter().map(|part| part.2.attr).collect(),
-        events: parts.iter().map(|part| part.0).collect(),
-    };
-    parts.chunk_by(|a, b| a.2.lane == b.2.lane).map(lane).collect()
-}
 
 /// What to open a group for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Target {
-    /// The calling thread.
-    Caller,
-    /// The same, to be read from user space.
+    /// The calling thread, ahead of every group that can wait. It then fails only if it can never be counted.
+    Trial,
+    /// The calling thread, to be read from user space.
     MappedCaller,
+    /// This thread alone.
+    Thread(i32),
     /// This thread, and the threads that it goes on to make.
     Family(i32),
 }
 
-/// One thread's groups, one for each lane. They count until [`Groups::close`].
+impl Target {
+    /// Sets what the target needs in an event's attributes, and returns the thread to open it on.
+    fn adapt(self, attr: &mut perf_event_attr, is_leader: bool) -> i32 {
+        match self {
+            Self::Trial => attr.set_pinned(is_leader.into()),
+            // An arm64 kernel lets user space read only the events that ask for it.
+            // SAFETY: each member of the union is a plain integer.
+            Self::MappedCaller if cfg!(target_arch = "aarch64") => unsafe { attr.__bindgen_anon_3.config1 |= 2 },
+            Self::MappedCaller => (),
+            Self::Thread(thread) => return thread,
+            Self::Family(thread) => {
+                attr.set_inherit(1);
+                // Threads inherit, and forked children do not.
+                attr.set_inherit_thread(1);
+                return thread;
+            }
+        }
+        0
+    }
+}
+
+/// The readings of one thread, or the sums of several.
+#[derive(Clone, PartialEq)]
+pub struct Sums {
+    /// The time for which the thread ran, and none of its hardware groups did.
+    pub lost: u64,
+    /// For each lane, the time for which it counted.
+    pub running: Vec<u64>,
+    /// For each descriptor.
+    pub counts: Vec<u64>,
+}
+
+impl Sums {
+    pub fn new(lanes: &[Lane]) -> Self {
+        let descriptors = lanes.iter().map(|lane| lane.encodings.len()).sum();
+        // Written now, so that no page of them faults inside a call.
+        let mut sums =
+            std::hint::black_box(Self { lost: 1, running: vec![1; lanes.len()], counts: vec![1; descriptors] });
+        sums.clear();
+        sums
+    }
+
+    pub fn clear(&mut self) {
+        self.lost = 0;
+        self.running.fill(0);
+        self.counts.fill(0);
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.lost += other.lost;
+        add_each(&mut self.running, &other.running);
+        add_each(&mut self.counts, &other.counts);
+    }
+}
+
+fn add_each(sums: &mut [u64], values: &[u64]) {
+    for (sum, value) in sums.iter_mut().zip(values) {
+        *sum = sum.wrapping_add(*value);
+    }
+}
+
+struct Descriptor {
+    number: i32,
+    /// The kernel's id of its event. A program that closes all descriptors may reuse their numbers.
+    id: Option<u64>,
+}
+
+struct Group {
+    /// The leader comes first.
+    descriptors: Vec<Descriptor>,
+    uses_pmu: bool,
+}
+
+/// One thread's groups, one for each lane. Those that need no PMU count from the start, and the others while they are
+/// switched on.
 #[derive(Default)]
 pub struct Groups {
-    /// The descriptors of each lane, with its leader first.
-    pub by_lane: Vec<Vec<i32>>,
-    /// Each descriptor with its event's id. A program that closes all descriptors may reuse their numbers.
-    ids: Vec<(i32, Option<u64>)>,
+    groups: Vec<Group>,
+    /// The most lost time that any read has shown.
+    lost: AtomicI64,
+    /// By how much the lanes' times overstate the time counted, since they are not switched at the same instant.
+    overlap: AtomicI64,
 }
 
 impl Groups {
     pub fn open(kernel: &Kernel, lanes: &[Lane], target: Target) -> io::Result<Self> {
         let mut groups = Self::default();
-        match lanes.iter().try_for_each(|lane| groups.open_lane(kernel, lane, target)) {
-            Ok(()) => Ok(groups),
-            Err(why) => {
+        for lane in lanes {
+            if let Err(why) = groups.open_lane(kernel, lane, target) {
                 groups.close(kernel);
-                Err(why)
+                return Err(why);
             }
         }
+        Ok(groups)
     }
 
     fn open_lane(&mut self, kernel: &Kernel, lane: &Lane, target: Target) -> io::Result<()> {
-        let at = self.by_lane.len();
-        self.by_lane.push(Vec::new());
-        let group = &mut self.by_lane[at];
-        for mut attr in lane.attrs.iter().copied() {
-            attr.read_format =
-                (sys::PERF_FORMAT_GROUP | sys::PERF_FORMAT_TOTAL_TIME_ENABLED | sys::PERF_FORMAT_TOTAL_TIME_RUNNING)
-                    .into();
-            attr.set_disabled(group.is_empty().into());
-            let mut thread = 0;
-            match target {
-                Target::Family(id) => {
-                    thread = id;
-                    attr.set_inherit(1);
-                    // Threads inherit, and forked children do not.
-                    attr.set_inherit_thread(1);
-                }
-                Target::MappedCaller => ask_for_access(&mut attr),
-                Target::Caller => (),
-            }
-            let descriptor = kernel.open(attr, thread, group.first().copied().unwrap_or(-1))?;
-            group.push(descriptor);
-            self.ids.push((descriptor, kernel.id(descriptor)));
+        let place = self.groups.len();
+        self.groups.push(Group { descriptors: Vec::new(), uses_pmu: lane.uses_pmu() });
+        let descriptors = &mut self.groups[place].descriptors;
+        for encoding in &lane.encodings {
+            let leader = descriptors.first().map(|leader| leader.number);
+            let mut attr = encoding.attr();
+            let format =
+                sys::PERF_FORMAT_GROUP | sys::PERF_FORMAT_TOTAL_TIME_ENABLED | sys::PERF_FORMAT_TOTAL_TIME_RUNNING;
+            attr.read_format = format.into();
+            attr.set_disabled(leader.is_none().into());
+            let thread = target.adapt(&mut attr, leader.is_none());
+            let number = kernel.open(attr, thread, leader.unwrap_or(-1))?;
+            descriptors.push(Descriptor { number, id: kernel.id(number) });
         }
-        kernel.enable(group[0])
+        if lane.uses_pmu() { Ok(()) } else { kernel.switch(descriptors[0].number, true) }
     }
 
-    pub fn close(&mut self, kernel: &Kernel) {
-        self.by_lane.clear();
-        for (descriptor, id) in self.ids.drain(..).rev() {
-            if kernel.id(descriptor) == id {
-                kernel.close(descriptor);
+    /// The descriptors of the first lane, with its leader first.
+    pub fn first_lane(&self) -> impl Iterator<Item = i32> {
+        self.groups[0].descriptors.iter().map(|descriptor| descriptor.number)
+    }
+
+    fn pmu_leaders(&self) -> impl DoubleEndedIterator<Item = i32> {
+        self.groups.iter().filter(|group| group.uses_pmu).map(|group| group.descriptors[0].number)
+    }
+
+    /// The last lane is switched on last and off first, so it is enabled only while all the others are.
+    pub fn switch_on(&self, kernel: &Kernel) -> io::Result<()> {
+        self.pmu_leaders().try_for_each(|leader| kernel.switch(leader, true))
+    }
+
+    pub fn switch_off(&self, kernel: &Kernel, lanes: &[Lane]) {
+        for leader in self.pmu_leaders().rev() {
+            // A group that cannot be switched off goes on counting, which harms none of its own values.
+            let _ = kernel.switch(leader, false);
+        }
+        if self.pmu_leaders().count() > 1 {
+            // The times stand still now, so the overlap can be had exactly. Left to add up, it would hide a real loss.
+            let mut sums = Sums::new(lanes);
+            if let Some(uncounted) = self.read_lanes(kernel, &mut vec![0; HEAD + sums.counts.len()], &mut sums) {
+                self.overlap.store(self.lost.load(Relaxed) - uncounted, Relaxed);
+            }
+        }
+    }
+
+    /// It is harmless to call this again.
+    pub fn close(&self, kernel: &Kernel) {
+        for descriptor in self.groups.iter().flat_map(|group| &group.descriptors).rev() {
+            if kernel.id(descriptor.number) == descriptor.id {
+                kernel.close(descriptor.number);
             }
         }
     }
 
     /// Whether the program has closed the first descriptor.
     pub fn was_closed(&self, kernel: &Kernel) -> bool {
-        self.ids.first().is_some_and(|&(descriptor, id)| kernel.id(descriptor) != id)
+        let first = &self.groups[0].descriptors[0];
+        kernel.id(first.number) != first.id
     }
 
-    /// Adds this thread's readings to `sums`: the time enabled, the time running, and each event's count.
+    /// Adds this thread's readings to `sums`. `words` has room for any lane's read.
     #[inline(always)]
-    pub fn add_to(&self, kernel: &Kernel, lanes: &[Lane], words: &mut [u64], sums: &mut [u64]) -> bool {
-        let is_hybrid = lanes.last().is_some_and(|lane| lane.id != 0);
-        let mut enabled = 0;
-        for (group, lane) in self.by_lane.iter().zip(lanes) {
-            let words = &mut words[..HEAD + group.len()];
-            if !kernel.read(group[0], words) {
-                return false;
-            }
-            // On a hybrid CPU each core type runs for part of the time, and lane 0 holds no hardware event.
-            enabled = words[1].max(enabled);
-            sums[1] += if is_hybrid && lane.id == 0 { 0 } else { words[2] };
-            lane.events
-                .iter()
-                .zip(&words[HEAD..])
-                .for_each(|(&event, count)| sums[2 + event] = sums[2 + event].wrapping_add(*count));
+    pub fn add_to(&self, kernel: &Kernel, words: &mut [u64], sums: &mut Sums) -> bool {
+        let Some(uncounted) = self.read_lanes(kernel, words, sums) else { return false };
+        let mut lost = self.lost.load(Relaxed);
+        let lost_now = uncounted + self.overlap.load(Relaxed);
+        if lost_now > lost {
+            lost = self.lost.fetch_max(lost_now, Relaxed).max(lost_now);
         }
-        sums[0] += enabled;
+        sums.lost += lost as u64;
         true
+    }
+
+    /// Returns the time for which the last lane was enabled, less that for which any lane ran. The last lane is read
+    /// first, so the time that passes between the reads can make that too small, and never too large.
+    #[inline(always)]
+    fn read_lanes(&self, kernel: &Kernel, words: &mut [u64], sums: &mut Sums) -> Option<i64> {
+        let mut uncounted = 0;
+        let mut end = sums.counts.len();
+        for (lane, group) in self.groups.iter().enumerate().rev() {
+            let words = &mut words[..HEAD + group.descriptors.len()];
+            if !kernel.read(group.descriptors[0].number, words) {
+                return None;
+            }
+            if group.uses_pmu {
+                if lane + 1 == self.groups.len() {
+                    uncounted = words[ENABLED] as i64;
+                }
+                uncounted -= words[RUNNING] as i64;
+            }
+            sums.running[lane] += words[RUNNING];
+            end -= group.descriptors.len();
+            add_each(&mut sums.counts[end..], &words[HEAD..]);
+        }
+        Some(uncounted)
     }
 }

@@ -1,25 +1,41 @@
 //! The Linux kernel's event counters, under perf's names and PAPI's.
 //!
-//! `names` and `sysfs` turn a name into attributes, `probe` finds what opens and what fits together, and
-//! `reader` sums each thread's `group`. All system calls go through `kernel`, which tests replace.
+//! `names` turns a name into an `event` for this `machine`, and `probe` finds what opens and what fits together.
+//! A `reader` then takes a `watch` from `sharing`, and sums each thread's `group`. All system calls go through `kernel`,
+//! which tests replace.
 
+mod declare;
 mod event;
+mod generic;
 mod group;
 mod kernel;
 #[cfg(not(test))]
 mod linux;
+mod machine;
+mod meaning;
 mod names;
+mod options;
+mod plan;
 mod probe;
 mod reader;
+mod refusal;
+mod registers;
+mod sharing;
 mod sysfs;
 #[cfg(test)]
 mod tests;
+mod threads;
+mod topdown;
 mod user;
+mod watch;
 
+use declare::Declarer;
 use event::Event;
-use group::PassPlan;
 use kernel::Kernel;
-use opmeter_sdk::{Collector, Metric, Result, Scope, Setting, Setup, bail};
+use machine::Machine;
+use opmeter_sdk::{Collector, Result, Scope, Setting, Setup, bail};
+use options::{Counted, Reading};
+use probe::Prober;
 use reader::{PerfReader, Shared};
 use std::sync::Arc;
 
@@ -33,66 +49,42 @@ impl Collector for Perf {
     const NAME: &str = "perf";
     const DESCRIPTION: &str =
         "The kernel's counters. Also NAME:u, NAME:k, r01c2, PMU/event=0x3c,umask=0/ and mem:ADDRESS/LENGTH:rwx";
-    const OPTIONS: &[Setting] = &[
-        Setting::new("threads", "all", "`all` counts every thread of the process; `caller` counts the calling thread"),
-        Setting::new(
-            "read",
-            "auto",
-            "With `caller`: `auto` reads from user space where that is cheaper; `syscall` never does",
-        ),
-    ];
+    const OPTIONS: &[Setting] = options::OPTIONS;
     const READS_SITE: bool = false;
     type Reader = PerfReader;
 
     fn create(setup: &mut Setup) -> Result<Self> {
-        let kernel = Arc::new(Kernel::new());
-        let all_threads = choice(setup, "threads", ["caller", "all"])?;
-        let from_user_space = choice(setup, "read", ["syscall", "auto"])? && !all_threads;
-        let mut events = wanted(&kernel, setup)?;
-        events.iter_mut().for_each(|event| probe::check(&kernel, event));
-        let mut defaults = &[][..];
-        if setup.wants_defaults() {
-            let works = |name: &&str| events.iter().any(|event| event.name == *name && event.unavailable.is_none());
-            defaults = DEFAULTS.into_iter().find(|names| names.iter().any(works)).unwrap_or_default();
-            events.retain(|event| defaults.contains(&&*event.name) || setup.is_named(&event.name));
+        let kernel = Kernel::new();
+        let machine = kernel.machine();
+        let prober = Prober { kernel: &kernel, machine: &machine };
+        let mut counted = Counted::chosen_in(setup)?;
+        let mut events = wanted(&machine, setup)?;
+        for event in &mut events {
+            prober.check(event);
+            if counted == Counted::Caller(Reading::User) {
+                prober.check_user_space(event);
+            }
         }
+        let defaults = keep_working_defaults(&mut events, setup);
         let (events, unavailable): (Vec<_>, Vec<_>) = events.into_iter().partition(|event| event.unavailable.is_none());
-        let user_only: Vec<_> =
-            events.iter().filter(|event| event.lost_kernel_side).map(|event| &*event.name).collect();
-        if !user_only.is_empty() {
-            setup.notes().add(&format!(
-                "{}: only the user side is counted, as perf_event_paranoid forbids the kernel side",
-                user_only.join(", ")
-            ));
+        if counted == Counted::AllThreads && !events.is_empty() && !prober.can_follow_threads() {
+            counted = Counted::PresentThreads;
+            setup.notes().add("before Linux 5.13, perf cannot count a thread that starts and ends inside one run");
         }
 
-        let scope = if all_threads { Scope::Threads } else { Scope::Thread };
-        let declare = |setup: &mut Setup, event: &Event, pass: usize, coverage: Option<(usize, usize)>| {
-            let mut metric = Metric::counter(&event.name, &event.unit, &event.description)
-                .scale(event.scale)
-                .scope(scope)
-                .pass(pass as u32);
-            metric = coverage.map_or(metric, |(enabled, running)| metric.coverage(enabled, running));
-            metric = event.unavailable.as_ref().map_or(metric, |why| metric.unavailable(why));
-            metric = if event.uses_pmu { metric.resource("pmu") } else { metric };
-            setup.declare(if defaults.contains(&&*event.name) { metric } else { metric.on_request() })
-        };
-        let split =
-            if setup.is_listing() { vec![events] } else { probe::split(&kernel, events, |name| setup.set_of(name)) };
+        let scope = if matches!(counted, Counted::Caller(_)) { Scope::Thread } else { Scope::Threads };
+        let mut declarer = Declarer { setup, machine: &machine, scope, defaults };
+        declarer.notes(&events);
+        let is_listing = declarer.setup.is_listing();
+        let split = if is_listing { vec![events] } else { prober.split(events, |name| declarer.setup.set_of(name)) };
         let mut passes = Vec::new();
-        for (pass, events) in split.into_iter().enumerate() {
-            let coverage = events
-                .iter()
-                .any(|event| event.uses_pmu)
-                .then(|| (setup.declare(Metric::helper()), setup.declare(Metric::helper())));
-            let slots: Vec<_> =
-                events.iter().map(|event| declare(setup, event, pass, coverage.filter(|_| event.is_scaled))).collect();
-            passes.push(PassPlan { lanes: group::lanes(&events), slots, coverage });
+        for (pass, events) in (0..).zip(&split) {
+            passes.push(declarer.pass(pass, events));
         }
         for event in &unavailable {
-            declare(setup, event, 0, None);
+            declarer.event(event, 0, None);
         }
-        Ok(Self(Arc::new(Shared::new(kernel, passes, all_threads, from_user_space, setup.notes()))))
+        Ok(Self(Arc::new(Shared { kernel, passes, counted, notes: setup.notes() })))
     }
 
     fn reader(&self) -> Result<PerfReader> {
@@ -100,26 +92,18 @@ impl Collector for Perf {
     }
 }
 
-fn choice(setup: &Setup, name: &str, [no, yes]: [&str; 2]) -> Result<bool> {
-    match setup.option::<String>(name)?.to_lowercase() {
-        value if value == no || value == yes => Ok(value == yes),
-        value => bail!("option `{name}` must be `{no}` or `{yes}`, not `{value}`"),
-    }
-}
-
 /// The events to try. A name that is none of ours is left for other collectors.
-fn wanted(kernel: &Kernel, setup: &Setup) -> Result<Vec<Event>> {
-    let pmus = sysfs::Pmus::read(&kernel.sysfs());
+fn wanted(machine: &Machine, setup: &Setup) -> Result<Vec<Event>> {
     let mut wanted = setup.names();
     if setup.wants_defaults() {
         wanted.extend(DEFAULTS.concat().into_iter().map(String::from));
     }
     if setup.is_listing() {
-        wanted.extend(names::all().into_iter().chain(pmus.events()));
+        wanted.extend(names::all(machine));
     }
     let mut events = Vec::<Event>::new();
     for name in wanted {
-        match names::parse(&name, &pmus) {
+        match names::parse(&name, machine) {
             Ok(Some(event)) if !events.iter().any(|known| known.name.eq_ignore_ascii_case(&event.name)) => {
                 events.push(event)
             }
@@ -128,4 +112,15 @@ fn wanted(kernel: &Kernel, setup: &Setup) -> Result<Vec<Event>> {
         }
     }
     Ok(events)
+}
+
+/// Drops the events that were tried only as defaults, except those of the first set that works, which it returns.
+fn keep_working_defaults(events: &mut Vec<Event>, setup: &Setup) -> &'static [&'static str] {
+    if !setup.wants_defaults() {
+        return &[];
+    }
+    let works = |name: &&str| events.iter().any(|event| event.name == *name && event.unavailable.is_none());
+    let defaults = DEFAULTS.into_iter().find(|names| names.iter().any(works)).unwrap_or_default();
+    events.retain(|event| defaults.contains(&&*event.name) || setup.is_named(&event.name));
+    defaults
 }

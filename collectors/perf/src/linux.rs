@@ -1,12 +1,16 @@
-//! The system calls on events.
+//! The system calls on events, and what Linux says about this process.
 //!
 //! The `perf-event` crate's `Group` is tied to the calling thread, allocates on each read and leaves its
 //! descriptors open across `exec`, so groups are opened and read here.
 
-use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_IOC_FLAG_GROUP, perf_event_attr};
+use crate::machine::{Machine, Maker};
+use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CpuSet, gettid, sched_setaffinity};
 use std::io;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
 
+#[derive(Clone, PartialEq)]
 pub struct Kernel;
 
 /// `read`, inline: after a system call the CPU mispredicts the return from each function that was open.
@@ -36,9 +40,13 @@ impl Kernel {
         Self
     }
 
-    /// The folder of the PMUs.
-    pub fn sysfs(&self) -> PathBuf {
-        "/sys/bus/event_source/devices".into()
+    pub fn machine(&self) -> Machine {
+        Machine::read("/sys/bus/event_source/devices".as_ref(), Maker::of_this_cpu())
+    }
+
+    /// The setting `perf_event_paranoid`.
+    pub fn paranoid(&self) -> Option<i32> {
+        std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok()?.trim().parse().ok()
     }
 
     /// `thread` 0 is the caller, and `leader` -1 starts a group.
@@ -49,9 +57,11 @@ impl Kernel {
         })
     }
 
-    pub fn enable(&self, leader: i32) -> io::Result<()> {
-        // SAFETY: this request takes no pointer.
-        checked(unsafe { perf_event_open_sys::ioctls::ENABLE(leader, PERF_IOC_FLAG_GROUP) }).map(drop)
+    /// Starts or stops a group, also in the threads that inherited it. Its members follow their leader.
+    pub fn switch(&self, leader: i32, is_on: bool) -> io::Result<()> {
+        use perf_event_open_sys::ioctls::{DISABLE, ENABLE};
+        // SAFETY: these requests take no pointer.
+        checked(unsafe { if is_on { ENABLE(leader, 0) } else { DISABLE(leader, 0) } }).map(drop)
     }
 
     /// The kernel's number for the event behind a descriptor. `None` if there is no event behind it.
@@ -78,5 +88,50 @@ impl Kernel {
     pub fn close(&self, descriptor: i32) {
         // SAFETY: the group that opened it closes it, once.
         unsafe { libc::close(descriptor) };
+    }
+
+    /// Runs at least so many instructions.
+    pub fn spin(&self, instructions: u64) {
+        // A store, an addition and a branch in each turn.
+        for turn in 0..instructions / 3 + 1 {
+            std::hint::black_box(turn);
+        }
+    }
+
+    /// Does `work` on one of these CPUs, in a thread of its own. `None` if this process may use none of them.
+    pub fn on_cpus<T: Send>(&self, cpus: &[usize], work: impl FnOnce() -> T + Send) -> Option<T> {
+        let mut set = CpuSet::new();
+        for &cpu in cpus.iter().filter(|&&cpu| cpu < CpuSet::MAX_CPU) {
+            set.set(cpu);
+        }
+        let pinned_work = || sched_setaffinity(None, &set).is_ok().then(work);
+        std::thread::scope(|scope| std::thread::Builder::new().spawn_scoped(scope, pinned_work).ok()?.join().ok()?)
+    }
+
+    pub fn own_thread(&self) -> i32 {
+        gettid().as_raw_nonzero().get()
+    }
+
+    /// The process's threads, without opmeter's own.
+    pub fn threads(&self) -> io::Result<Vec<i32>> {
+        let mut threads = Vec::new();
+        for entry in std::fs::read_dir("/proc/self/task")?.flatten() {
+            let name = std::fs::read_to_string(entry.path().join("comm")).unwrap_or_default();
+            if name.trim_end() != opmeter_sdk::host::SAVER_THREAD {
+                threads.extend(entry.file_name().to_str().and_then(|id| id.parse::<i32>().ok()));
+            }
+        }
+        Ok(threads)
+    }
+
+    /// Changes when the number of threads does. It is far cheaper than listing them.
+    pub fn thread_census(&self) -> u64 {
+        std::fs::metadata("/proc/self/task").map_or(0, |about| about.nlink())
+    }
+
+    /// How many descriptors counters may take: half of those free, so that the model can still open files.
+    pub fn descriptor_budget(&self) -> usize {
+        let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+        limit.saturating_sub(std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count)) / 2
     }
 }

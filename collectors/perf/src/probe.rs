@@ -1,118 +1,180 @@
 //! Trial runs: what opens, what really counts, and what fits together.
 
-use crate::event::Event;
-use crate::group::{Groups, HEAD, Target, lanes};
+use crate::event::{Encoding, Event, LaneId, Sides};
+use crate::group::{Groups, HEAD, Sums, Target};
 use crate::kernel::Kernel;
-use perf_event::events::{Hardware, Software};
-use perf_event_open_sys::bindings::PERF_TYPE_HARDWARE;
+use crate::machine::Machine;
+use crate::plan::{Lane, Layout};
+use crate::refusal::explain;
+use crate::sharing::with_free_breakpoints;
+use crate::user::Pages;
+use perf_event::events::Software;
+use perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE;
 use std::io;
 
-/// The self-test takes at least this many instructions.
+/// The instructions of a trial whose count is looked at, and of one that only has to run.
 const SELF_TEST: u64 = 1_000_000;
+const SHORT_TRIAL: u64 = 1000;
+/// The breakpoints that a thread has on every CPU that is supported.
+const BREAKPOINTS: usize = 4;
 
-/// Counts a loop with these events together. `None` when their group opens but never runs.
-fn trial(kernel: &Kernel, events: &[&Event], instructions: u64) -> io::Result<Option<Vec<u64>>> {
-    let lanes = lanes(events.iter().copied());
-    let mut groups = Groups::open(kernel, &lanes, Target::Caller)?;
-    // A store, an addition and a branch in each turn.
-    (0..instructions / 3 + 1).for_each(|turn| _ = std::hint::black_box(turn));
-    let mut sums = vec![0; 2 + events.len()];
-    let was_read = groups.add_to(kernel, &lanes, &mut vec![0; HEAD + events.len()], &mut sums);
-    groups.close(kernel);
-    // An event of one core type does not run while this thread is on another.
-    let may_rest = events.iter().all(|event| !event.is_scaled);
-    Ok((was_read && (sums[1] > 0 || may_rest)).then(|| sums.split_off(2)))
+/// What came of a group that opened.
+enum Trial {
+    /// With the count of its leader.
+    Ran(u64),
+    NeverScheduled,
+    /// It cannot be run just now, and nothing speaks against it.
+    Untried,
 }
 
-/// Marks the event as unavailable, with the cause and the remedy, unless it really counts.
-pub fn check(kernel: &Kernel, event: &mut Event) {
-    if event.unavailable.is_some() {
-        return;
-    }
-    let attr = event.parts[0].attr;
-    let is = |known: Hardware| {
-        attr.type_ == PERF_TYPE_HARDWARE && attr.config as u32 == known as u32 && attr.exclude_user() == 0
-    };
-    let least = match () {
-        () if is(Hardware::INSTRUCTIONS) => SELF_TEST / 2,
-        () if is(Hardware::CPU_CYCLES) => SELF_TEST / 20,
-        () => 0,
-    };
-    let length = if least > 0 { SELF_TEST } else { 1000 };
-    let mut result = trial(kernel, &[event], length);
-    let is_denied = result.as_ref().is_err_and(|why| why.kind() == io::ErrorKind::PermissionDenied);
-    if is_denied && !event.has_side && !event.needs_kernel_side() {
-        event.count_sides(true, false);
-        event.lost_kernel_side = !event.is_software([Software::TASK_CLOCK, Software::CPU_CLOCK]);
-        // A PMU that cannot leave the kernel out says EINVAL, but the refusal is the cause.
-        result = trial(kernel, &[event], length)
-            .or_else(|why| if why.raw_os_error() == Some(libc::EINVAL) { result } else { Err(why) });
-    }
-    event.unavailable = match result {
-        Ok(Some(counts)) if counts[0] >= least => None,
-        Ok(Some(counts)) => Some(format!(
-            "it counted {} on a self-test of {SELF_TEST} instructions, which is implausible; this machine's virtual PMU is faulty, so use `--simulate`",
-            counts[0]
-        )),
-        Ok(None) => {
-            Some("it opens but is never scheduled; another profiler or the NMI watchdog may hold the counters".into())
-        }
-        Err(why) => Some(explain(kernel, &why, event)),
-    };
+pub struct Prober<'a> {
+    pub kernel: &'a Kernel,
+    pub machine: &'a Machine,
 }
 
-/// The likely gate behind a failure to open, and its remedy.
-pub fn explain(kernel: &Kernel, why: &io::Error, event: &Event) -> String {
-    const OTHERWISE: &str = "the `os.` metrics and `--simulate` work without it";
-    let paranoid = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid")
-        .ok()
-        .and_then(|level| level.trim().parse::<i32>().ok());
-    let level = paranoid.map_or("unknown".into(), |level| level.to_string());
-    let has_pmu = || !crate::sysfs::Pmus::read(&kernel.sysfs()).cores.is_empty();
-    let has_kernel_side = event.parts.iter().any(|part| part.attr.exclude_kernel() == 0);
-    match why.raw_os_error().unwrap_or(0) {
-        libc::EACCES if paranoid == Some(2) && has_kernel_side => {
-            "it needs the kernel side, which perf_event_paranoid 2 forbids; run `sudo sysctl kernel.perf_event_paranoid=1`".into()
-        }
-        libc::EACCES => format!(
-            "perf_event_open is denied, and perf_event_paranoid is {level}; run `sudo sysctl kernel.perf_event_paranoid=2` or grant CAP_PERFMON; {OTHERWISE}"
-        ),
-        libc::EPERM => format!("perf_event_open is blocked, most likely by a container's seccomp filter; start it with `--cap-add PERFMON`; {OTHERWISE}"),
-        libc::ENOSYS => format!("this kernel or sandbox has no perf_event_open; use a kernel with CONFIG_PERF_EVENTS; {OTHERWISE}"),
-        libc::EMFILE | libc::ENFILE => "no file descriptor is left; raise the limit with `ulimit -n`".into(),
-        libc::ENOSPC => "every hardware breakpoint is in use".into(),
-        libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP if event.uses_pmu && !has_pmu() => {
-            "this machine has no PMU, like most virtual machines; use one that has, or get instructions and cache misses from `--simulate`".into()
-        }
-        libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP => {
-            "this CPU or kernel has no such event; `opmeter list` shows those it has, and `--simulate` gives cache misses anywhere".into()
-        }
-        _ => format!("the kernel refuses it ({why}); check its fields, modifiers and alignment"),
+impl Prober<'_> {
+    /// Counts a loop with one group, on its own core type.
+    fn try_lane(&self, lane: &Lane, instructions: u64) -> io::Result<Trial> {
+        let outcome = with_free_breakpoints(self.kernel, || {
+            let Some(core) = self.machine.core_of(lane.id) else { return self.try_here(lane, instructions) };
+            match self.kernel.on_cpus(&core.cpus(), || self.try_here(lane, instructions)) {
+                Some(outcome) => outcome,
+                // This process is kept off that core type, so only the opening can be tried.
+                None => self.try_here(lane, 0).map(|_| Trial::Untried),
+            }
+        });
+        let breakpoints = lane.encodings.iter().filter(|encoding| encoding.is_breakpoint()).count();
+        outcome.unwrap_or(Ok(if breakpoints <= BREAKPOINTS { Trial::Untried } else { Trial::NeverScheduled }))
     }
-}
 
-/// Splits events into passes whose groups really run. Events of one set stay together where they can.
-pub fn split(kernel: &Kernel, events: Vec<Event>, set_of: impl Fn(&str) -> Option<u32>) -> Vec<Vec<Event>> {
-    let fits =
-        |a: &[Event], b: &[Event]| matches!(trial(kernel, &a.iter().chain(b).collect::<Vec<_>>(), 1000), Ok(Some(_)));
-    let mut pieces = Vec::<Vec<Event>>::new();
-    for event in events {
-        let set = set_of(&event.name);
-        let takes = |piece: &&mut Vec<Event>| {
-            set.is_some() && set_of(&piece[0].name) == set && fits(piece, std::slice::from_ref(&event))
+    fn try_here(&self, lane: &Lane, instructions: u64) -> io::Result<Trial> {
+        let lanes = std::slice::from_ref(lane);
+        let (mut words, mut sums) = (vec![0; HEAD + lane.encodings.len()], Sums::new(lanes));
+        let groups = Groups::open(self.kernel, lanes, Target::Trial)?;
+        let is_on = groups.switch_on(self.kernel).is_ok();
+        self.kernel.spin(instructions);
+        let was_read = is_on && groups.add_to(self.kernel, &mut words, &mut sums);
+        groups.close(self.kernel);
+        let has_run = was_read && (sums.running[0] > 0 || !lane.uses_pmu());
+        Ok(if has_run { Trial::Ran(sums.counts[0]) } else { Trial::NeverScheduled })
+    }
+
+    /// Tries an event that has one lane. The inner error is the cause and the remedy for one that opens in vain.
+    fn try_event(&self, event: &Event) -> io::Result<Result<(), String>> {
+        let least = SELF_TEST * event.least_percent / 100;
+        let instructions = if least > 0 { SELF_TEST } else { SHORT_TRIAL };
+        Ok(match self.try_lane(&Layout::of([event]).lanes[0], instructions)? {
+            Trial::Ran(count) if count < least => Err(format!(
+                "it counted {count} on a self-test of {SELF_TEST} instructions, which is implausible; this machine's virtual PMU is faulty, so use `--simulate`"
+            )),
+            Trial::Ran(_) | Trial::Untried => Ok(()),
+            Trial::NeverScheduled => {
+                Err("it opens but is never scheduled; another profiler or the NMI watchdog may hold the counters"
+                    .into())
+            }
+        })
+    }
+
+    /// Keeps the lanes in which the event really counts. With none, it is unavailable, with the cause and the remedy.
+    pub fn check(&self, event: &mut Event) {
+        if event.unavailable.is_some() {
+            return;
+        }
+        let mut first_cause = None;
+        for lane in event.lanes() {
+            let mut outcome = self.try_event(&event.in_lane(lane));
+            let is_denied = outcome.as_ref().is_err_and(|why| why.kind() == io::ErrorKind::PermissionDenied);
+            if is_denied && event.counts_kernel_side() && !event.has_side && !event.needs_kernel_side() {
+                let mut user_only = event.clone();
+                user_only.count_sides(Sides::USER);
+                user_only.lost_kernel_side = !event.is_clock();
+                let retried = self.try_event(&user_only.in_lane(lane));
+                // A PMU that cannot leave the kernel out says EINVAL, but the refusal is the cause.
+                if event.uses_pmu() || !retried.as_ref().is_err_and(|why| why.raw_os_error() == Some(libc::EINVAL)) {
+                    (*event, outcome) = (user_only, retried);
+                }
+            }
+            let explained = |why| Err(explain(&why, &event.in_lane(lane), self.machine, self.kernel.paranoid()));
+            if let Err(cause) = outcome.unwrap_or_else(explained) {
+                first_cause.get_or_insert(cause);
+                event.parts.retain(|part| part.lane != lane);
+            }
+        }
+        if event.parts.is_empty() {
+            event.unavailable = first_cause;
+        }
+    }
+
+    /// Makes an event unavailable unless it can be read from user space.
+    pub fn check_user_space(&self, event: &mut Event) {
+        if event.unavailable.is_some() {
+            return;
+        }
+        let layout = Layout::of([&*event]);
+        let cause = if !event.uses_pmu() || !layout.is_plain {
+            "only a plain event of one core type's PMU can be read from user space"
+        } else if !self.can_map(&layout.lanes) {
+            "the kernel does not let user space read it, or its clock; on arm64, run `sudo sysctl kernel.perf_user_access=1`"
+        } else {
+            return;
         };
-        match pieces.iter_mut().find(takes) {
-            Some(piece) => piece.push(event),
-            None => pieces.push(vec![event]),
+        event.unavailable = Some(format!("{cause}; with `read = \"auto\"` it is read by a system call"));
+    }
+
+    fn can_map(&self, lanes: &[Lane]) -> bool {
+        let try_here = || {
+            let Ok(groups) = Groups::open(self.kernel, lanes, Target::MappedCaller) else { return false };
+            let can_map = groups.switch_on(self.kernel).is_ok() && Pages::can_map(&groups);
+            groups.close(self.kernel);
+            can_map
+        };
+        match self.machine.core_of(lanes[0].id) {
+            Some(core) => self.kernel.on_cpus(&core.cpus(), try_here).unwrap_or(false),
+            None => try_here(),
         }
     }
-    pieces.sort_by_key(|piece| std::cmp::Reverse(piece.len()));
-    let mut passes = Vec::<Vec<Event>>::new();
-    for piece in pieces {
-        match passes.iter_mut().find(|pass| fits(pass, &piece)) {
-            Some(pass) => pass.extend(piece),
-            None => passes.push(piece),
+
+    /// Whether a group can pass to new threads and not to forked children, which it can from Linux 5.13 on.
+    pub fn can_follow_threads(&self) -> bool {
+        let clock =
+            Encoding { sides: Some(Sides::USER), ..Encoding::new(PERF_TYPE_SOFTWARE, Software::TASK_CLOCK as u64) };
+        let lane = Lane { id: LaneId::ANY_CORE, encodings: vec![clock] };
+        match Groups::open(self.kernel, &[lane], Target::Family(self.kernel.own_thread())) {
+            Ok(groups) => {
+                groups.close(self.kernel);
+                true
+            }
+            Err(why) => why.raw_os_error() != Some(libc::EINVAL),
         }
     }
-    passes
+
+    /// Whether the events of both lists run together, on every core type.
+    fn fit_together(&self, some: &[Event], others: &[Event]) -> bool {
+        let runs = |lane: &Lane| matches!(self.try_lane(lane, SHORT_TRIAL), Ok(Trial::Ran(_) | Trial::Untried));
+        Layout::of(some.iter().chain(others)).lanes.iter().all(runs)
+    }
+
+    /// Splits events into passes whose groups really run. Events of one set stay together where they can.
+    pub fn split(&self, events: Vec<Event>, set_of: impl Fn(&str) -> Option<u32>) -> Vec<Vec<Event>> {
+        let mut pieces = Vec::<Vec<Event>>::new();
+        for event in events {
+            let set = set_of(&event.name);
+            let takes = |piece: &&mut Vec<Event>| {
+                set.is_some() && set_of(&piece[0].name) == set && self.fit_together(piece, std::slice::from_ref(&event))
+            };
+            match pieces.iter_mut().find(takes) {
+                Some(piece) => piece.push(event),
+                None => pieces.push(vec![event]),
+            }
+        }
+        pieces.sort_by_key(|piece| std::cmp::Reverse(piece.len()));
+        let mut passes = Vec::<Vec<Event>>::new();
+        for piece in pieces {
+            match passes.iter_mut().find(|pass| self.fit_together(pass, &piece)) {
+                Some(pass) => pass.extend(piece),
+                None => passes.push(piece),
+            }
+        }
+        passes
+    }
 }

@@ -1,118 +1,143 @@
-//! The PMUs that the kernel describes in sysfs, and their events.
+//! The PMUs that the kernel describes in sysfs, and the encodings of their events.
 
-use crate::event::{Event, Part, attr, number};
+use crate::event::{Encoding, number};
 use std::path::{Path, PathBuf};
 
-pub struct Pmus {
-    root: PathBuf,
-    /// The type of each PMU that belongs to a kind of CPU core.
-    pub cores: Vec<u32>,
+/// One folder of `/sys/bus/event_source/devices`.
+#[derive(Clone)]
+pub struct Pmu {
+    pub name: String,
+    /// The `type` of its events.
+    pub kind: u32,
+    folder: PathBuf,
 }
 
-fn read(path: PathBuf) -> Option<String> {
-    std::fs::read_to_string(path).ok().map(|text| text.trim().into())
-}
-
+/// The names in a folder, in order. There are none if it cannot be read.
 fn list(folder: &Path) -> Vec<String> {
-    let mut names: Vec<_> = folder
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .collect();
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let mut names = Vec::from_iter(entries.filter_map(|entry| entry.file_name().into_string().ok()));
     names.sort();
     names
 }
 
-/// The entry of `folder` with this name, in any letter case.
-fn find(folder: &Path, name: &str) -> Option<String> {
-    list(folder).into_iter().find(|entry| entry.eq_ignore_ascii_case(name))
-}
-
-impl Pmus {
-    pub fn read(root: &Path) -> Self {
-        let is_core = |name: &String| name == "cpu" || root.join(name).join("cpus").exists();
-        let cores = list(root)
-            .into_iter()
-            .filter(is_core)
-            .filter_map(|name| read(root.join(name).join("type"))?.parse().ok())
-            .collect();
-        Self { root: root.into(), cores }
-    }
-
-    pub fn is_hybrid(&self) -> bool {
-        self.cores.len() > 1
-    }
-
-    /// The named events of the PMUs that can follow a thread.
-    pub fn events(&self) -> Vec<String> {
-        let of = |pmu: String| {
-            let events = list(&self.root.join(&pmu).join("events")).into_iter().filter(|event| !event.contains('.'));
-            events.map(move |event| format!("{pmu}/{event}/"))
-        };
-        list(&self.root).into_iter().filter(|pmu| !self.root.join(pmu).join("cpumask").exists()).flat_map(of).collect()
-    }
-
-    /// The event `PMU/TERMS/`. One that only another machine has is unavailable, so that a config can travel.
-    pub fn event(&self, name: &str, pmu: &str, terms: &str) -> Result<Event, String> {
-        let mut event = Event::new(name, &format!("An event of the `{pmu}` PMU"));
-        let folder = find(&self.root, pmu).map(|found| self.root.join(found));
-        let Some((kind, folder)) = folder.and_then(|folder| Some((read(folder.join("type"))?.parse().ok()?, folder)))
-        else {
-            event.unavailable =
-                Some(format!("this machine has no PMU named `{pmu}`; it has {}", list(&self.root).join(", ")));
-            return Ok(event);
-        };
-        let mut configs = [0; 3];
-        for term in terms.split(',').map(str::trim) {
-            let events = folder.join("events");
-            if let Some(named) = find(&events, term) {
-                for term in read(events.join(&named)).unwrap_or_default().split(',') {
-                    set_term(&folder, term, &mut configs)?;
-                }
-                event.scale =
-                    read(events.join(format!("{named}.scale"))).and_then(|scale| scale.parse().ok()).unwrap_or(1.0);
-                event.unit = read(events.join(format!("{named}.unit"))).unwrap_or(event.unit);
-            } else if term.is_empty() || term.contains('=') || find(&folder.join("format"), term).is_some() {
-                set_term(&folder, term, &mut configs)?;
-            } else {
-                event.unavailable = Some(format!(
-                    "the `{pmu}` PMU of this machine has no event `{term}`; `opmeter list {pmu}/` shows those it has"
-                ));
+impl Pmu {
+    pub fn all(root: &Path) -> Vec<Self> {
+        let mut all = Vec::new();
+        for name in list(root) {
+            let pmu = Self { folder: root.join(&name), name, kind: 0 };
+            if let Some(Ok(kind)) = pmu.file("", "type").map(|text| text.parse()) {
+                all.push(Self { kind, ..pmu });
             }
         }
-        if folder.join("cpumask").exists() {
-            event.unavailable = Some(format!("the `{pmu}` PMU counts for a whole package, and cannot follow a thread"));
-        }
-        let mut attr = attr(kind, configs[0]);
-        attr.__bindgen_anon_3.config1 = configs[1];
-        attr.__bindgen_anon_4.config2 = configs[2];
-        event.uses_pmu = self.cores.contains(&kind);
-        event.is_scaled = !self.is_hybrid();
-        event.parts = vec![Part { lane: if event.uses_pmu && self.is_hybrid() { kind } else { 0 }, attr }];
-        Ok(event)
+        all
     }
-}
 
-/// Sets `KEY=VALUE`, or `KEY` to 1, in the bits that the PMU's format file names, such as `config:0-7,32-35`.
-fn set_term(pmu: &Path, term: &str, configs: &mut [u64; 3]) -> Result<(), String> {
-    const FIELDS: [&str; 3] = ["config", "config1", "config2"];
-    let (key, text) = term.split_once('=').map_or((term.trim(), "1"), |(key, text)| (key.trim(), text));
-    let formats = pmu.join("format");
-    let whole = || FIELDS.contains(&key).then(|| format!("{key}:0-63"));
-    let format = find(&formats, key).and_then(|file| read(formats.join(file))).or_else(whole);
-    let format = format.ok_or_else(|| format!("its PMU has no field `{key}`; it has {}", list(&formats).join(", ")))?;
-    let unsupported = || format!("the field `{key}` has the unsupported format `{format}`");
-    let (field, ranges) = format.split_once(':').ok_or_else(unsupported)?;
-    let config = &mut configs[FIELDS.iter().position(|known| *known == field).ok_or_else(unsupported)?];
-    let mut value = number(text)?;
-    for range in ranges.split(',') {
-        let (low, high) = range.split_once('-').unwrap_or((range, range));
-        for bit in number(low)?..=number(high)?.min(63) {
-            *config = *config & !(1 << bit) | (value & 1) << bit;
-            value >>= 1;
-        }
+    /// The text of a file in one of its folders. The file's name may be in any letter case.
+    fn file(&self, folder: &str, name: &str) -> Option<String> {
+        let folder = self.folder.join(folder);
+        let name = list(&folder).into_iter().find(|entry| entry.eq_ignore_ascii_case(name))?;
+        Some(std::fs::read_to_string(folder.join(name)).ok()?.trim().into())
     }
-    if value != 0 { Err(format!("{} does not fit into the field `{key}` ({format})", text.trim())) } else { Ok(()) }
+
+    /// Whether it belongs to a type of CPU core.
+    pub fn is_core(&self) -> bool {
+        self.name == "cpu" || self.folder.join("cpus").exists()
+    }
+
+    /// Whether it counts for a whole package, and so cannot follow a thread.
+    pub fn is_package_wide(&self) -> bool {
+        self.folder.join("cpumask").exists()
+    }
+
+    /// The CPUs of a core type as the kernel lists them, such as `0-3,8`.
+    pub fn cpu_list(&self) -> String {
+        self.file("", "cpus").unwrap_or_default()
+    }
+
+    pub fn cpus(&self) -> Vec<usize> {
+        let mut cpus = Vec::new();
+        for range in self.cpu_list().split(',') {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            if let (Ok(first), Ok(last)) = (first.parse::<usize>(), last.parse()) {
+                cpus.extend(first..=last);
+            }
+        }
+        cpus
+    }
+
+    /// Intel's name for the design of the core, such as `skylake`.
+    pub fn design(&self) -> String {
+        self.file("caps", "pmu_name").unwrap_or_default()
+    }
+
+    pub fn event_names(&self) -> Vec<String> {
+        list(&self.folder.join("events")).into_iter().filter(|name| !name.contains('.')).collect()
+    }
+
+    /// A named event's terms, such as `event=0x3c,umask=0`.
+    pub fn terms_of(&self, event: &str) -> Option<String> {
+        self.file("events", event)
+    }
+
+    pub fn scale_of(&self, event: &str) -> f64 {
+        self.file("events", &format!("{event}.scale")).and_then(|scale| scale.parse().ok()).unwrap_or(1.0)
+    }
+
+    pub fn unit_of(&self, event: &str) -> Option<String> {
+        self.file("events", &format!("{event}.unit"))
+    }
+
+    pub fn has_field(&self, key: &str) -> bool {
+        self.file("format", key).is_some()
+    }
+
+    /// An event of this PMU with every field zero.
+    pub fn blank(&self) -> Encoding {
+        Encoding { kind: self.kind, uses_pmu: self.is_core(), ..Encoding::default() }
+    }
+
+    /// `None` if it has no event of that name, or describes it in a way that is not understood.
+    pub fn encoding_of(&self, event: &str) -> Option<Encoding> {
+        let mut encoding = self.blank();
+        self.set_terms(&self.terms_of(event)?, &mut encoding).ok()?;
+        Some(encoding)
+    }
+
+    /// Sets each `KEY=VALUE` of a list, where a bare `KEY` means 1.
+    pub fn set_terms(&self, terms: &str, encoding: &mut Encoding) -> Result<(), String> {
+        for term in terms.split(',') {
+            let (key, value) = term.split_once('=').unwrap_or((term, "1"));
+            self.set_field(key.trim(), value.trim(), encoding)?;
+        }
+        Ok(())
+    }
+
+    /// Puts a value into the bits that the field's format file names, such as `config:0-7,32-35`.
+    fn set_field(&self, key: &str, text: &str, encoding: &mut Encoding) -> Result<(), String> {
+        const CONFIGS: [&str; 3] = ["config", "config1", "config2"];
+        let format = match self.file("format", key) {
+            Some(format) => format,
+            None if CONFIGS.contains(&key) => format!("{key}:0-63"),
+            None => {
+                let known = list(&self.folder.join("format")).join(", ");
+                return Err(format!("its PMU has no field `{key}`; it has {known}"));
+            }
+        };
+        let unsupported = || format!("the field `{key}` has the unsupported format `{format}`");
+        let (config, ranges) = format.split_once(':').ok_or_else(unsupported)?;
+        let config =
+            &mut encoding.configs[CONFIGS.iter().position(|known| *known == config).ok_or_else(unsupported)?];
+        let mut value = number(text)?;
+        for range in ranges.split(',') {
+            let (low, high) = range.split_once('-').unwrap_or((range, range));
+            for bit in number(low)?..=number(high)?.min(63) {
+                *config = *config & !(1 << bit) | (value & 1) << bit;
+                value >>= 1;
+            }
+        }
+        if value != 0 {
+            return Err(format!("{text} does not fit into the field `{key}` ({format})"));
+        }
+        Ok(())
+    }
 }

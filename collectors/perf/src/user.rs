@@ -1,14 +1,42 @@
 //! Reading the calling thread's hardware counters with no system call: `rdpmc` on x86-64, `mrs` on arm64.
 
-use crate::group::{HEAD, Lane, PassPlan};
+use crate::group::{Groups, HEAD};
 use crate::kernel::Kernel;
+use crate::plan::PassPlan;
+use crate::registers::{self, MOST_COUNTERS};
 use opmeter_sdk::Slot;
 use perf_event_open_sys::bindings::perf_event_mmap_page;
+use rustix::param::page_size;
+use std::hint::black_box;
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-/// Beyond this index, arm64 has counters that `register` cannot read.
-const MOST_COUNTERS: u32 = if cfg!(target_arch = "aarch64") { 32 } else { u32::MAX };
+const CAP_USER_RDPMC: u64 = 1 << 2;
+const CAP_USER_TIME: u64 = 1 << 3;
+const CAP_USER_TIME_SHORT: u64 = 1 << 5;
+
+/// A group's times as of the last change to its pages, and what is needed to bring them up to date.
+#[derive(Clone, Copy, Default)]
+struct Times {
+    enabled: u64,
+    running: u64,
+    offset: u64,
+    multiplier: u32,
+    shift: u16,
+    /// A clock of fewer than 64 bits is extended from this reading of it, through this mask.
+    base_ticks: u64,
+    mask: u64,
+}
+
+impl Times {
+    /// The nanoseconds since the page changed, for all of which the group was enabled and running.
+    #[inline(always)]
+    fn elapsed(&self, ticks: u64) -> u64 {
+        let ticks = self.base_ticks.wrapping_add(ticks.wrapping_sub(self.base_ticks) & self.mask);
+        let nanoseconds = (u128::from(ticks) * u128::from(self.multiplier)) >> (self.shift % 64);
+        self.offset.wrapping_add(nanoseconds as u64)
+    }
+}
 
 /// The page that the kernel keeps up to date for one event.
 struct Page {
@@ -20,11 +48,6 @@ struct Page {
     offset: u64,
     /// How many of a register's 64 bits the counter does not have.
     spare_bits: u32,
-}
-
-fn page_size() -> usize {
-    // SAFETY: `sysconf` has no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
 macro_rules! field {
@@ -39,33 +62,37 @@ impl Page {
         // SAFETY: a new, read-only mapping disturbs nothing.
         let at =
             unsafe { libc::mmap(std::ptr::null_mut(), page_size(), libc::PROT_READ, libc::MAP_SHARED, descriptor, 0) };
-        (at != libc::MAP_FAILED).then(|| Self {
-            at: at.cast(),
-            slot,
-            sequence: 0,
-            counter: 0,
-            offset: 0,
-            spare_bits: 0,
-        })
+        if at == libc::MAP_FAILED {
+            return None;
+        }
+        Some(Self { at: at.cast(), slot, sequence: 0, counter: 0, offset: 0, spare_bits: 0 })
     }
 
-    /// Copies the page, and returns the times enabled and running. `None` while the event has no counter.
-    fn refresh(&mut self) -> Option<[u64; 2]> {
-        const CAP_USER_RDPMC: u64 = 1 << 2;
+    /// Copies the page. `None` while the event has no counter, or if its times could not be brought up to date.
+    fn refresh(&mut self) -> Option<Times> {
         let sequence = field!(self, lock);
         compiler_fence(SeqCst);
+        let capabilities = field!(self, __bindgen_anon_1.capabilities);
         // The capability can be set while the index is zero, and the page is then stale.
-        let counter = field!(self, index)
-            .checked_sub(1)
-            .filter(|_| field!(self, __bindgen_anon_1.capabilities) & CAP_USER_RDPMC != 0)?;
+        let counter = field!(self, index).checked_sub(1).filter(|&counter| counter < MOST_COUNTERS)?;
         let (offset, width) = (field!(self, offset), field!(self, pmc_width));
-        let times = [field!(self, time_enabled), field!(self, time_running)];
+        let is_short = capabilities & CAP_USER_TIME_SHORT != 0;
+        let times = Times {
+            enabled: field!(self, time_enabled),
+            running: field!(self, time_running),
+            offset: field!(self, time_offset),
+            multiplier: field!(self, time_mult),
+            shift: field!(self, time_shift),
+            base_ticks: if is_short { field!(self, time_cycles) } else { 0 },
+            mask: if is_short { field!(self, time_mask) } else { u64::MAX },
+        };
         compiler_fence(SeqCst);
-        (field!(self, lock) == sequence && counter < MOST_COUNTERS).then(|| {
-            (self.sequence, self.counter, self.offset, self.spare_bits) =
-                (sequence, counter, offset as u64, 64 - u32::from(width).clamp(1, 64));
-            times
-        })
+        if field!(self, lock) != sequence || capabilities & CAP_USER_RDPMC == 0 || capabilities & CAP_USER_TIME == 0 {
+            return None;
+        }
+        (self.sequence, self.counter, self.offset) = (sequence, counter, offset as u64);
+        self.spare_bits = 64 - u32::from(width).clamp(1, 64);
+        Some(times)
     }
 
     /// `None` when the page has changed since it was copied.
@@ -75,7 +102,7 @@ impl Page {
         if field!(self, lock) != self.sequence {
             return None;
         }
-        let raw = register(self.counter);
+        let raw = registers::counter(self.counter);
         (field!(self, lock) == self.sequence).then(|| extend(raw, self.spare_bits).wrapping_add(self.offset))
     }
 }
@@ -92,41 +119,60 @@ impl Drop for Page {
     }
 }
 
+/// How often a page is copied before it is taken to be of no use. An interrupt can spoil any one copy.
+const TRIES: usize = 3;
+
 /// The pages of one group.
 pub struct Pages {
     pages: Vec<Page>,
-    coverage: (usize, usize),
-    /// As of the last change to the pages. Since then, both have grown alike.
-    times: [u64; 2],
+    enabled_slot: usize,
+    running_slot: usize,
+    times: Times,
 }
 
 impl Pages {
-    /// `None` unless every event can be read this way, and at less cost: some hypervisors trap the instruction.
-    pub fn map_if_cheaper(kernel: &Kernel, group: &[i32], lane: &Lane, plan: &PassPlan) -> Option<Self> {
-        let map = |(&descriptor, &event): (&i32, &usize)| Page::map(descriptor, plan.slots[event]);
-        let mut own = Self {
-            pages: group.iter().zip(&lane.events).map(map).collect::<Option<_>>()?,
-            coverage: plan.coverage?,
-            times: [0; 2],
-        };
-        (0..3).find_map(|_| own.refresh())?;
-        let least_time = |read: &mut dyn FnMut()| {
-            let time = |_| {
-                let began = Instant::now();
-                (0..4).for_each(|_| read());
-                began.elapsed()
-            };
-            (0..4).map(time).min()
-        };
-        let from_pages = least_time(&mut || own.pages.iter().for_each(|page| _ = std::hint::black_box(page.count())));
-        let mut words = vec![0; HEAD + group.len()];
-        (from_pages < least_time(&mut || _ = kernel.read(group[0], &mut words))).then_some(own)
+    /// Whether a pass is one group of plain hardware events.
+    pub fn may_serve(plan: &PassPlan) -> bool {
+        plan.layout.is_plain && plan.layout.lanes[0].encodings.iter().all(|encoding| encoding.uses_pmu)
+    }
+
+    /// Whether the leader of groups that are switched on can be read this way.
+    pub fn can_map(groups: &Groups) -> bool {
+        let page = groups.first_lane().next().and_then(|leader| Page::map(leader, 0));
+        page.is_some_and(|mut page| (0..TRIES).any(|_| page.refresh().is_some()))
+    }
+
+    /// `None` unless every event of groups that are switched on can be read this way.
+    pub fn map(groups: &Groups, plan: &PassPlan) -> Option<Self> {
+        let coverage = plan.coverages.first()?;
+        let (enabled_slot, running_slot) = (coverage.enabled_slot, coverage.running_slot);
+        let mut own = Self { pages: Vec::new(), enabled_slot, running_slot, times: Times::default() };
+        for (descriptor, term) in groups.first_lane().zip(&plan.layout.terms) {
+            own.pages.push(Page::map(descriptor, plan.slots[term.event])?);
+        }
+        (0..TRIES).any(|_| own.refresh()).then_some(own)
+    }
+
+    /// Whether they cost less than `read()`. They do not where a hypervisor traps the instruction.
+    pub fn are_cheaper(&self, kernel: &Kernel, groups: &Groups) -> bool {
+        let Some(leader) = groups.first_lane().next() else { return false };
+        let mut words = vec![0; HEAD + self.pages.len()];
+        let from_pages = least_time(|| {
+            for page in &self.pages {
+                black_box(page.count());
+            }
+        });
+        from_pages < least_time(|| _ = kernel.read(leader, &mut words))
     }
 
     #[cold]
-    fn refresh(&mut self) -> Option<()> {
+    fn refresh(&mut self) -> bool {
         // The leader comes last, so its times stand.
-        self.pages.iter_mut().rev().try_for_each(|page| page.refresh().map(|times| self.times = times))
+        for page in self.pages.iter_mut().rev() {
+            let Some(times) = page.refresh() else { return false };
+            self.times = times;
+        }
+        true
     }
 
     /// False when a page has changed.
@@ -138,65 +184,57 @@ impl Pages {
     /// The same, after copying the pages again. False when the caller must fall back to `read()`.
     #[cold]
     pub fn read_again(&mut self, slots: &mut [Slot]) -> bool {
-        self.refresh().and_then(|()| self.try_read(slots)).is_some()
+        self.refresh() && self.read(slots)
     }
 
     #[inline(always)]
     fn try_read(&self, slots: &mut [Slot]) -> Option<()> {
+        // The clock comes first, so that the checks of the pages vouch for it too.
+        let elapsed = self.times.elapsed(registers::clock());
         for page in &self.pages {
             slots.get_mut(page.slot)?.set(page.count()?);
         }
-        slots.get_mut(self.coverage.0)?.set(self.times[0]);
-        slots.get_mut(self.coverage.1)?.set(self.times[1]);
+        slots.get_mut(self.enabled_slot)?.set(self.times.enabled.wrapping_add(elapsed));
+        slots.get_mut(self.running_slot)?.set(self.times.running.wrapping_add(elapsed));
         Some(())
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-fn register(counter: u32) -> u64 {
-    let (low, high): (u32, u32);
-    // SAFETY: the page says that this thread may read this counter.
-    unsafe {
-        std::arch::asm!("lfence", "rdpmc", in("ecx") counter, out("eax") low, out("edx") high, options(nostack, preserves_flags))
-    };
-    u64::from(high) << 32 | u64::from(low)
-}
-
-#[cfg(target_arch = "aarch64")]
-#[inline(always)]
-fn register(counter: u32) -> u64 {
-    let value: u64;
-    // The register is part of the instruction, so this jumps into a table of reads. Index 31 is the cycle counter.
-    // SAFETY: the page says that this thread may read this counter, and the index stays inside the table.
-    unsafe {
-        std::arch::asm!(
-            "adr {entry}, 2f",
-            "add {entry}, {entry}, {index:w}, uxtw #3",
-            "isb",
-            "br {entry}",
-            "2:",
-            ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30",
-            "mrs {value}, pmevcntr\\n\\()_el0",
-            "b 3f",
-            ".endr",
-            "mrs {value}, pmccntr_el0",
-            "3:",
-            entry = out(reg) _,
-            index = in(reg) counter & 31,
-            value = out(reg) value,
-            options(nostack, preserves_flags),
-        );
+fn least_time(mut read: impl FnMut()) -> Duration {
+    let mut least = Duration::MAX;
+    for _ in 0..4 {
+        let began = Instant::now();
+        for _ in 0..4 {
+            read();
+        }
+        least = least.min(began.elapsed());
     }
-    value
+    least
 }
-
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-compile_error!("the perf collector supports x86-64 and arm64");
 
 #[test]
 fn a_register_is_sign_extended_from_its_width() {
     assert_eq!(extend((1 << 48) - 10, 16) as i64, -10);
     assert_eq!(extend(5, 16), 5);
     assert_eq!(extend(u64::MAX, 0), u64::MAX);
+}
+
+#[test]
+fn the_time_since_a_page_changed_is_right_after_a_long_uptime_and_across_a_short_clocks_wrap() {
+    // A clock of 2 GHz, which had run for 100 days when the page changed.
+    let then = 100 * 86_400 * 2_000_000_000u64;
+    let long =
+        Times { offset: (then / 2).wrapping_neg(), multiplier: 1 << 30, shift: 31, mask: u64::MAX, ..Times::default() };
+    assert_eq!(long.elapsed(then + 3000), 1500);
+    // A clock of 25 MHz and 32 bits, which wraps 10 ticks after the page changed.
+    let then = (1u64 << 32) - 10;
+    let short = Times {
+        offset: (then * 40).wrapping_neg(),
+        multiplier: 40 << 8,
+        shift: 8,
+        base_ticks: then,
+        mask: u32::MAX.into(),
+        ..long
+    };
+    assert_eq!(short.elapsed(15), 25 * 40);
 }

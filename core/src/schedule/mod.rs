@@ -6,4 +6,4 @@ mod run;
 
 pub use open_runs::{MODEL_SUFFIX_SEPARATOR, Schedule, WorkerCalls};
 pub use rotation::{Goal, Rules, Unprofiled};
-pub use run::{Employer, RunNames, Origin, Outcome, PlannedRun, ScheduledRun, Treatment, Turn, Verdict};
+pub use run::{Employer, Origin, Outcome, PlannedRun, RunNames, ScheduledRun, Treatment, Turn, Verdict};

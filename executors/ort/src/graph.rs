@@ -198,7 +198,8 @@ impl Reader<'_> {
         let kinds = [ORT_OP_ATTR_INT, ORT_OP_ATTR_INTS, ORT_OP_ATTR_FLOAT, ORT_OP_ATTR_FLOATS, ORT_OP_ATTR_STRING];
         let kind = kinds.into_iter().find(|&kind| kind as u32 == number)?;
         // SAFETY: the attribute is live, and the room has the length that is given.
-        let status = unsafe { (table.ReadOpAttr)(attribute, kind, room.as_mut_ptr().cast(), 8 * room.len(), &mut length) };
+        let status =
+            unsafe { (table.ReadOpAttr)(attribute, kind, room.as_mut_ptr().cast(), 8 * room.len(), &mut length) };
         if !self.api.succeeded(status) {
             return None;
         }

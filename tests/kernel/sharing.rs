@@ -1,0 +1,224 @@
+//! Profilers, threads and the program itself, with scarce counters between them. Breakpoints have four slots in a thread.
+
+use crate::harness::{Lack, Test, need_metric, skip, tests};
+use crate::support::*;
+use opmeter::report::{Report, Status};
+use opmeter::{Config, Profiler};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::channel;
+
+pub const TESTS: &[Test] = tests![
+    two_profilers_that_take_turns_both_count_with_four_breakpoints_each,
+    a_profiler_made_inside_anothers_run_shares_its_breakpoints,
+    a_run_that_finds_the_breakpoints_taken_lacks_values_and_the_next_has_them,
+    two_threads_that_take_turns_count_both_passes_of_eight_breakpoints,
+    two_profilers_with_a_papi_event_count_in_turns_and_nested,
+    the_programs_own_papi_set_works_during_and_after_a_profile,
+    the_program_may_shut_papi_down_and_start_it_again,
+    papi_6_starts_and_counts,
+];
+
+static CELLS: [AtomicU64; 8] = [const { AtomicU64::new(0) }; 8];
+
+fn name_of(cell: usize) -> String {
+    format!("mem:{:p}/8:w", &CELLS[cell])
+}
+
+fn watching(cells: std::ops::Range<usize>) -> Profiler {
+    need_metric(&name_of(0), Lack::Hardware);
+    Profiler::new(Config::new().metrics(cells.map(name_of)).strict(true)).unwrap()
+}
+
+/// One run, which writes each cell once more than its number.
+fn write_cells(profiler: &Profiler) {
+    run(profiler, || {
+        call(profiler, "writes", || {
+            for (number, cell) in CELLS.iter().enumerate() {
+                for _ in 0..=number {
+                    cell.fetch_add(1, Relaxed);
+                }
+            }
+        })
+    });
+}
+
+fn assert_hits(profiler: &Profiler, cells: std::ops::Range<usize>, calls: u64) {
+    let report = checked(profiler.report());
+    for cell in cells {
+        let hits = value(&report, "writes", &name_of(cell));
+        assert_eq!((hits.calls, hits.status), (calls, Status::Exact), "{:?}", report.notes);
+        assert_eq!(own(&report, "writes", &name_of(cell)), calls as i64 * (cell as i64 + 1));
+    }
+}
+
+fn two_profilers_that_take_turns_both_count_with_four_breakpoints_each() {
+    let first = watching(0..4);
+    write_cells(&first);
+    let second = watching(4..8);
+    for profiler in [&second, &first, &second] {
+        write_cells(profiler);
+    }
+    assert_hits(&first, 0..4, 2);
+    assert_hits(&second, 4..8, 2);
+}
+
+fn a_profiler_made_inside_anothers_run_shares_its_breakpoints() {
+    let outer = watching(0..4);
+    run(&outer, || {
+        call(&outer, "writes", || {
+            let inner = watching(0..4);
+            write_cells(&inner);
+            assert_hits(&inner, 0..4, 1);
+        })
+    });
+    assert_hits(&outer, 0..4, 1);
+}
+
+fn a_run_that_finds_the_breakpoints_taken_lacks_values_and_the_next_has_them() {
+    let (outer, inner) = (watching(0..4), watching(4..8));
+    run(&outer, || write_cells(&inner));
+    let report = inner.report();
+    assert_eq!(value(&report, "writes", &name_of(4)).status, Status::Missing);
+    assert!(has_note(&report, "breakpoints taken") && !has_note(&report, "retired"), "{:?}", report.notes);
+    inner.reset();
+    write_cells(&inner);
+    assert_hits(&inner, 4..8, 1);
+}
+
+fn two_threads_that_take_turns_count_both_passes_of_eight_breakpoints() {
+    let profiler = watching(0..8);
+    let ((give_turn, turns), (reply, done)) = (channel(), channel());
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for () in turns {
+                write_cells(&profiler);
+                reply.send(()).unwrap();
+            }
+        });
+        for _ in 0..6 {
+            write_cells(&profiler);
+            give_turn.send(()).unwrap();
+            done.recv().unwrap();
+        }
+        drop(give_turn);
+    });
+    assert_hits(&profiler, 0..8, 6);
+}
+
+const FAULTS: &str = "perf::PAGE-FAULTS";
+
+fn with_papi(config: Config) -> Profiler {
+    Profiler::new(config.metrics([format!("{FAULTS}@papi")]).strict(true)).unwrap()
+}
+
+fn papi_profiler() -> Profiler {
+    need_metric(&format!("{FAULTS}@papi"), Lack::Installable);
+    with_papi(Config::new())
+}
+
+fn touch(profiler: &Profiler, pages: usize) {
+    run(profiler, || call(profiler, "touch", || touch_fresh_pages(pages)));
+}
+
+/// The kernel may add a few faults of its own.
+fn assert_faults(report: Report, calls: u64, pages: f64) {
+    let faults = value(&report, "touch", FAULTS);
+    assert_eq!(faults.calls, calls, "{:?}", report.notes);
+    assert!(faults.min.unwrap().to_f64() >= pages && faults.max.unwrap().to_f64() < pages + 50.0, "{faults:?}");
+}
+
+fn two_profilers_with_a_papi_event_count_in_turns_and_nested() {
+    let first = papi_profiler();
+    touch(&first, 1000);
+    let second = papi_profiler();
+    touch(&second, 500);
+    run(&first, || {
+        touch(&second, 500);
+        call(&first, "touch", || touch_fresh_pages(1000));
+    });
+    assert_faults(first.report(), 2, 1000.0);
+    assert_faults(second.report(), 2, 500.0);
+}
+
+/// A program that uses libpapi by itself, with one set for page faults.
+struct Program {
+    library: libloading::Library,
+    set: i32,
+}
+
+impl Program {
+    fn start() -> Self {
+        // SAFETY: libpapi is trusted.
+        let mut program = Self { library: unsafe { libloading::Library::new("libpapi.so") }.unwrap(), set: -1 };
+        let version = program.call("PAPI_get_opt", 21, 0) & !0xffff;
+        assert_eq!(program.call("PAPI_library_init", version as isize, 0), version);
+        let set = &raw mut program.set;
+        assert_eq!(program.call("PAPI_create_eventset", set as isize, 0), 0);
+        assert_eq!(
+            program.call("PAPI_add_named_event", program.set as isize, c"perf::PAGE-FAULTS".as_ptr() as isize),
+            0
+        );
+        program
+    }
+
+    fn call(&self, name: &str, first: isize, second: isize) -> i32 {
+        // SAFETY: each function that is called takes at most two integers or pointers.
+        unsafe { self.library.get::<extern "C" fn(isize, isize) -> i32>(name) }.unwrap()(first, second)
+    }
+
+    fn count(&self, work: impl FnOnce()) -> i64 {
+        let mut faults = 0i64;
+        assert_eq!(self.call("PAPI_start", self.set as isize, 0), 0);
+        work();
+        assert_eq!(self.call("PAPI_stop", self.set as isize, &raw mut faults as isize), 0);
+        faults
+    }
+
+    fn counts_fresh_pages(&self) -> bool {
+        (1000..1050).contains(&self.count(|| touch_fresh_pages(1000)))
+    }
+}
+
+fn the_programs_own_papi_set_works_during_and_after_a_profile() {
+    drop(papi_profiler());
+    let program = Program::start();
+    // The program's set runs across a whole profile.
+    let faults = program.count(|| {
+        let profiler = papi_profiler();
+        touch(&profiler, 20_000);
+        assert_faults(profiler.report(), 1, 20_000.0);
+    });
+    assert!((20_000..22_000).contains(&faults), "{faults}");
+    assert!(program.counts_fresh_pages());
+    // It starts inside a call, and then between two runs.
+    let profiler = papi_profiler();
+    run(&profiler, || call(&profiler, "touch", || assert!(program.counts_fresh_pages())));
+    assert!(program.counts_fresh_pages());
+    touch(&profiler, 1000);
+    assert_faults(profiler.report(), 2, 1000.0);
+}
+
+fn the_program_may_shut_papi_down_and_start_it_again() {
+    let profiler = papi_profiler();
+    touch(&profiler, 1000);
+    Program::start().call("PAPI_shutdown", 0, 0);
+    // The program's new set gets the handle that the profiler's had.
+    let program = Program::start();
+    assert_eq!(program.set, 0);
+    touch(&profiler, 1000);
+    assert!(program.counts_fresh_pages());
+    program.call("PAPI_shutdown", 0, 0);
+    touch(&profiler, 1000);
+    assert_faults(profiler.report(), 3, 1000.0);
+}
+
+fn papi_6_starts_and_counts() {
+    let Ok(library) = std::env::var("OPMETER_TEST_PAPI_6") else {
+        let lack = if cfg!(target_arch = "x86_64") { Lack::Installable } else { Lack::Hardware };
+        skip("scripts/test fetches libpapi 6 for this, with Debian's tools on x86-64", lack);
+    };
+    let profiler = with_papi(Config::new().option("papi", "library", &library));
+    touch(&profiler, 1000);
+    assert_faults(profiler.report(), 1, 1000.0);
+    assert!(std::fs::read_to_string("/proc/self/maps").unwrap().contains("libpapi.so.6.0"));
+}
