@@ -22,7 +22,7 @@ pub enum Command {
     /// List metrics, and whether this machine can count each
     List(List),
     /// Say what stops hardware counters here, and the remedy
-    Doctor,
+    Doctor(Doctor),
     /// Open reports, merge them, and write any format
     Report(Report),
     /// Say why a report's model is slow, and what to try
@@ -41,6 +41,18 @@ pub struct List {
     /// Show each unavailable metric, where long lists of them are otherwise folded
     #[arg(long)]
     pub all: bool,
+    #[command(flatten)]
+    pub collectors: Collectors,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// Run small kernels with known answers, and show which counters to trust; exit with 1 if one is wrong
+    #[arg(long)]
+    pub validate: bool,
+    /// Validate the simulated counters, under Valgrind
+    #[arg(long, requires = "validate")]
+    pub simulate: bool,
     #[command(flatten)]
     pub collectors: Collectors,
 }
@@ -108,7 +120,7 @@ pub enum PluginCommand {
     },
     /// Test a plugin against the ABI, and print what it costs
     Check {
-        /// The plugin's library
+        /// The plugin's library, or its file of Python
         lib: PathBuf,
         /// How long a check may take before the plugin is taken to hang
         #[arg(long, value_name = "SECONDS", default_value_t = 20)]
@@ -123,4 +135,5 @@ pub enum PluginCommand {
 pub enum Language {
     Rust,
     C,
+    Python,
 }

@@ -1,5 +1,6 @@
 //! `opmeter doctor`. It tries each thing for real.
 
+use crate::args::Doctor;
 use crate::output::print;
 use crate::simulate::INSTALL_VALGRIND;
 use anyhow::Result;
@@ -11,8 +12,8 @@ use procfs::process::{LimitValue, Process};
 type Finding = Result<String, String>;
 
 /// Whether a metric can be counted, whatever the environment asks for.
-fn try_metric(name: &str) -> Finding {
-    let config = Config::resolved(Settings::default()).metrics([name]);
+fn try_metric(name: &str, collectors: &Settings) -> Finding {
+    let config = Config::resolved(collectors.clone()).metrics([name]);
     let report = Profiler::new(config).map_err(|why| why.to_string())?.report();
     let name = name.split('@').next().unwrap_or(name);
     report.metric(name).and_then(|metric| metric.reason.clone()).map_or(Ok(format!("`{name}` counts")), Err)
@@ -35,7 +36,19 @@ fn valgrind() -> Finding {
     Ok(format!("{} is there for --simulate", String::from_utf8_lossy(&version).trim()))
 }
 
-pub fn doctor() -> Result<u8> {
+/// The plugins and options that the flags give, such as the path of libpapi. With no flags, the environment is not read.
+fn collectors_of(flags: &Doctor) -> Result<Settings> {
+    let mut config = flags.collectors.config();
+    if flags.collectors.names_config() {
+        config = config.resolve()?;
+    }
+    let Settings { plugins, builtin, collectors, .. } = config.settings().clone();
+    Ok(Settings { plugins, builtin, collectors, ..Settings::default() })
+}
+
+pub fn doctor(flags: &Doctor) -> Result<u8> {
+    let collectors = collectors_of(flags)?;
+    let try_metric = |name: &str| try_metric(name, &collectors);
     let paranoid = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or("unknown".into());
     let status = Process::myself().and_then(|process| process.status());
     let seccomp = if status.is_ok_and(|status| status.seccomp > Some(0)) {

@@ -10,7 +10,7 @@ pub struct Collectors {
     /// A TOML config file [default: $OPMETER_CONFIG]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Load a collector from this library [default: $OPMETER_PLUGIN_PATH]
+    /// Load collectors from this library or .py file [default: $OPMETER_PLUGIN_PATH]
     #[arg(long, value_name = "LIB")]
     plugin: Vec<PathBuf>,
     /// Leave out the bundled collectors
@@ -19,6 +19,10 @@ pub struct Collectors {
 }
 
 impl Collectors {
+    pub fn names_config(&self) -> bool {
+        self.config.is_some()
+    }
+
     pub fn config(&self) -> Config {
         let mut config = Config::new();
         if let Some(file) = &self.config {

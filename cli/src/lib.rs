@@ -12,6 +12,7 @@ mod reports;
 mod run;
 mod signals;
 mod simulate;
+mod validate;
 
 pub use invocation::{Invocation, Python};
 
@@ -61,7 +62,8 @@ fn dispatch(arguments: &[OsString], invocation: &Invocation) -> Result<u8> {
         Command::Run(run) => run::run(*run, invocation, arguments),
         Command::Record(record) => record::record(*record, invocation),
         Command::List(list) => list::list(list),
-        Command::Doctor => doctor::doctor(),
+        Command::Doctor(doctor) if doctor.validate => validate::validate(&doctor, invocation, arguments),
+        Command::Doctor(doctor) => doctor::doctor(&doctor),
         Command::Report(report) => reports::report(report),
         Command::Explain(explain) => reports::explain(explain),
         Command::Diff(diff) => reports::diff(diff),

@@ -57,6 +57,12 @@ pub fn tell(kind: &str, text: &str) {
     let _ = writeln!(std::io::stderr(), "{kind}: {}", printable(text));
 }
 
+/// Whether the job's collectors may be loaded here, just to try them. A plugin in Python may import the very program
+/// that is profiled, or what only that program's Python has, so it is run only there.
+pub fn can_try_collectors(job: &Job) -> bool {
+    !job.settings().plugins.iter().flatten().any(|path| opmeter_core::is_source_file(path) && path.is_file())
+}
+
 /// A report with the job's metrics and no rows, on which a view can be tried before any work.
 pub fn empty_report(job: &Job) -> Result<Report> {
     let like_ours = Executor { counting: Counting::ByFormula, ..Executor::PLAIN };

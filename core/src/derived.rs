@@ -21,6 +21,8 @@ pub struct Formula {
     pub expression: &'static str,
     /// Shown unasked when the default metrics hold its inputs.
     pub is_default: bool,
+    /// A name that asks for it with others, such as `topdown`. A plugin's metric of either name keeps that name.
+    pub family: Option<&'static str>,
 }
 
 inventory::collect!(Formula);

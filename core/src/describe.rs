@@ -15,6 +15,7 @@ pub fn describe(collector: &str, declared: &Declared) -> Metric {
         name: declared.name.clone(),
         unit: declared.unit.clone(),
         collector: collector.into(),
+        description: Some(declared.description.clone()).filter(|description| !description.is_empty()),
         status: availability(&declared.unavailable),
         reason: declared.unavailable.clone(),
         scope: SCOPES.get(declared.scope as usize).map(ToString::to_string),

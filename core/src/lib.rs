@@ -52,7 +52,7 @@ pub use estimates::mark_estimates;
 pub use flow::{Flow, Step};
 pub use fork::PerProcess;
 pub use function::{FunctionOptions, Isolation, Subject, profile_function, profile_subject};
-pub use loader::{Bundled, load_plugin};
+pub use loader::{Bundled, Language, is_source_file, load_plugin};
 pub use lock::lock;
 pub use phase::{PhaseGuard, PhaseName, current_phase, phase, set_phase};
 pub use profiler::{Profiler, Run};

@@ -51,7 +51,7 @@ pub struct Column {
     pub is_nested: bool,
     /// Whether it sees the work of other calling threads.
     pub is_shared: bool,
-    role: Role,
+    pub role: Role,
 }
 
 /// What one run measures.

@@ -77,12 +77,37 @@ pub struct Selection {
 struct Asked<'a> {
     settings: &'a Settings,
     counting: Counting,
+    loaded: &'a [Loaded],
+}
+
+impl Asked<'_> {
+    /// Whether one of the user's own collectors knows a name.
+    fn is_of_plugin(&self, name: &str) -> bool {
+        let knows = |collector: &Loaded| {
+            let instance = collector.plugin.create(&[(name.into(), 0)], &collector.options, 0);
+            instance.is_ok_and(|instance| instance.metrics.iter().any(|metric| metric.name.eq_ignore_ascii_case(name)))
+        };
+        self.loaded.iter().filter(|collector| !matches!(collector.origin, Origin::Bundled)).any(knows)
+    }
+
+    /// The formulas that a name such as `topdown` stands for, or else the name itself.
+    fn expand<'a>(&self, name: &'a str) -> Vec<&'a str> {
+        let is_member =
+            |formula: &&Formula| formula.family.is_some_and(|family| family.eq_ignore_ascii_case(name.trim()));
+        let mut members = Vec::from_iter(inventory::iter::<Formula>().filter(is_member).map(|formula| formula.name));
+        if members.is_empty() || formula(self, name.trim()).is_some() || self.is_of_plugin(name.trim()) {
+            return vec![name];
+        }
+        // The order of an inventory is the linker's.
+        members.sort_unstable_by(|a, b| b.cmp(a));
+        members
+    }
 }
 
 pub fn select(settings: &Settings, executor: &Executor, loaded: &[Loaded]) -> Result<Selection> {
     let named = settings.metrics.as_deref().unwrap_or_default();
-    let (asked, mut metrics) = (Asked { settings, counting: executor.counting }, Vec::new());
-    for name in named.iter().chain(settings.derived.keys()) {
+    let (asked, mut metrics) = (Asked { settings, counting: executor.counting, loaded }, Vec::new());
+    for name in named.iter().chain(settings.derived.keys()).flat_map(|name| asked.expand(name)) {
         ask(&mut metrics, &asked, name, &mut Vec::new())?;
     }
     let mut instances = Vec::new();
@@ -163,12 +188,16 @@ fn move_before(metrics: &mut Vec<Chosen>, name: &str, place: usize) {
 
 /// The name, unit and expression of a derived metric: the user's own, or else a built-in one. The formulas of work
 /// are left to `add_named_work`, so that a plugin's metric of the same name keeps it.
-fn formula<'a>(&Asked { settings, counting }: &Asked<'a>, name: &str) -> Option<[&'a str; 3]> {
-    let own =
+fn formula<'a>(asked: &Asked<'a>, name: &str) -> Option<[&'a str; 3]> {
+    let Asked { settings, counting, .. } = *asked;
+    let mut own =
         settings.derived.iter().chain(&settings.derived_on_request).map(|(name, text)| [name.trim(), "ratio", text]);
-    let built_in = inventory::iter::<Formula>().map(|formula| [formula.name, formula.unit, formula.expression]);
-    let built_in = built_in.filter(|[known, ..]| work::formula(known, counting).is_none());
-    own.chain(built_in).find(|[known, ..]| known.eq_ignore_ascii_case(name))
+    if let Some(own) = own.find(|[known, ..]| known.eq_ignore_ascii_case(name)) {
+        return Some(own);
+    }
+    let built_in = inventory::iter::<Formula>().find(|formula| formula.name.eq_ignore_ascii_case(name))?;
+    let gives_way = work::formula(name, counting).is_some() || built_in.family.is_some() && asked.is_of_plugin(name);
+    (!gives_way).then_some([built_in.name, built_in.unit, built_in.expression])
 }
 
 /// Adds a name, after its inputs if it is derived, and returns its place. `path` holds the formulas that led here.
@@ -280,6 +309,7 @@ fn explain_unknown<T>(unknown: &Chosen, settings: &Settings, loaded: &[Loaded]) 
     }
     let catalog = crate::catalog::of(settings, loaded)?;
     let known = catalog.iter().flat_map(|collector| &collector.metrics).map(|(metric, _)| &*metric.name);
+    let known = known.chain(inventory::iter::<Formula>().filter_map(|formula| formula.family));
     fail!(Metric, "unknown metric `{name}`{} (`opmeter list` shows every metric)", suggestion(name, known))
 }
 

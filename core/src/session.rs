@@ -50,6 +50,8 @@ pub struct Session {
     pub stats: Mutex<AllStats>,
     /// For each column: the cost of opmeter's own hooks.
     pub overhead: Mutex<Vec<Option<Overhead>>>,
+    /// For each member of the plan whose hooks are dear: the nanoseconds that they take for one call.
+    pub collector_costs: Mutex<Vec<Option<f64>>>,
     /// For each metric by name: the cost with the executor's part too, once its adapter has measured that.
     pub overhead_with_executor: Mutex<Option<IndexMap<String, Overhead>>>,
     pub configuration: Mutex<IndexMap<String, serde_json::Value>>,
@@ -92,6 +94,7 @@ impl Session {
             sites: Mutex::new(Sites::new(id)),
             stats: Mutex::new(stats),
             overhead: Mutex::new(vec![None; plan.columns.len()]),
+            collector_costs: Mutex::new(vec![None; plan.members.len()]),
             overhead_with_executor: Mutex::default(),
             configuration: Mutex::new(configuration),
             models: Mutex::default(),

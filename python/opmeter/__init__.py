@@ -1,14 +1,15 @@
 """A per-operator profiler with pluggable metric collectors.
 
 `opmeter.tvm` and `opmeter.ort` attach it to an executor, and `profile_function` measures one function.
-`phase` tells apart the kinds of work in a program, under any executor.
+`phase` tells apart the kinds of work in a program, under any executor. `counter` and `Collector` add metrics.
 """
 
 from opmeter._bridge import Error
 from opmeter._bridge import request as _request
+from opmeter._collector import Call, Collector, Metric, counter
 from opmeter._function import profile_function
 from opmeter._phase import phase
 from opmeter._report import Diff, Report
 
-__all__ = ["Diff", "Error", "Report", "phase", "profile_function"]
+__all__ = ["Call", "Collector", "Diff", "Error", "Metric", "Report", "counter", "phase", "profile_function"]
 __version__: str = _request("version")

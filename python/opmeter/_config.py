@@ -1,13 +1,37 @@
 """The keyword arguments that say what to measure."""
 
+import itertools
 import os
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from opmeter._bridge import Error, StrPath, request
+from opmeter._collector import Collector
 
 Settings = dict[str, Any]
+
+# The collectors that settings refer to, by number.
+HANDLES: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_numbers = itertools.count(1)
+
+
+class _Handle(int):
+    """A collector's number in `HANDLES`. It keeps the collector alive for as long as the settings that hold it."""
+
+    collector: object
+
+
+def _handle_of(collector: object) -> _Handle:
+    if not issubclass(collector if isinstance(collector, type) else type(collector), Collector):
+        remedy = "; name a file in `plugins`" if isinstance(collector, str | os.PathLike) else ""
+        raise TypeError(
+            f"`collectors` takes what `opmeter.counter` makes, or an `opmeter.Collector`, not {collector!r}{remedy}"
+        )
+    handle = _Handle(next(_numbers))
+    handle.collector = HANDLES[int(handle)] = collector
+    return handle
 
 
 @dataclass
@@ -24,6 +48,7 @@ class Config(TypedDict, total=False):
     metrics: str | Sequence[str] | None
     config: StrPath | None
     plugins: StrPath | Sequence[StrPath] | None
+    collectors: Collector | type[Collector] | Sequence[Collector | type[Collector]] | None
     collector_options: Mapping[str, Mapping[str, object]] | None
     derived: Mapping[str, str] | None
     strict: bool | None
@@ -64,11 +89,15 @@ def resolve(config: Mapping[str, Any], outputs: Sequence[StrPath] = (), **extra:
         given["keep_calls"] *= 1_000_000
     given.update({key: listed(given[key]) for key in ("metrics", "plugins") if key in given})
     file = given.pop("config", None)
+    objects = given.pop("collectors", [])
+    handles = [_handle_of(it) for it in (objects if isinstance(objects, list | tuple) else [objects])]
     given["collectors"] = {
         name: {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in options.items()}
         for name, options in given.pop("collector_options", {}).items()
     }
-    return Job(**request("resolve", settings=given, file=file, outputs=outputs))
+    job = Job(**request("resolve", settings=given, file=file, outputs=outputs))
+    job.settings["objects"] = handles
+    return job
 
 
 def resolve_repeats(config: Mapping[str, Any]) -> tuple[Job, dict[str, Any]]:

@@ -74,6 +74,7 @@ fn add_up(reports: &[&Report]) -> Result<Report> {
     merged.dropped_calls = count(reports.iter().map(|report| report.dropped_calls));
     let notes: IndexSet<_> = reports.iter().flat_map(|report| report.notes.clone()).collect();
     merged.notes = notes.into_iter().collect();
+    note_differing_descriptions(reports, &mut merged);
     if merged.metrics.len() < all_metrics {
         merged.notes.push("metrics of work that only some of the reports have are left out".into());
     }
@@ -87,6 +88,16 @@ fn add_up(reports: &[&Report]) -> Result<Report> {
     mark_estimates(&mut merged);
     derive(&mut merged);
     Ok(merged)
+}
+
+/// One name can mean different things on two CPUs. The sum is then described as both.
+fn note_differing_descriptions(reports: &[&Report], merged: &mut Report) {
+    for metric in &mut merged.metrics {
+        let mut twins = reports.iter().filter_map(|report| report.metric(&metric.name));
+        let Some([one, other]) = twins.find_map(|twin| metric.differing_descriptions(twin)) else { continue };
+        merged.notes.push(format!("`{}` adds up \"{one}\" and \"{other}\"", metric.name));
+        metric.description = Some("Different things in the reports that were merged".into());
+    }
 }
 
 fn check_fit(first: &NamedReport<'_>, other: &NamedReport<'_>) -> Result<()> {

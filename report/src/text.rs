@@ -73,6 +73,7 @@ pub fn time(nanoseconds: f64) -> String {
     scaled(nanoseconds, 1e3, &[" ns", " us", " ms", " s"])
 }
 
+/// Such as `1.50 MiB`.
 pub fn size(bytes: f64) -> String {
     scaled(bytes, 1024.0, &[" B", " KiB", " MiB", " GiB", " TiB"])
 }

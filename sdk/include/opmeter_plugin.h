@@ -1,8 +1,8 @@
 // The opmeter plugin ABI. Generated from sdk/src/abi.rs and sdk/helpers.h: do not edit.
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //
-// A minor version may append fields to a record that starts with `size`, and add constants. Zero in
-// a new field keeps the old behaviour. Any other edit is a new major version.
+// A minor version may add constants, and records that start with an older one whose `size` then tells
+// which it is. Zero in a new field keeps the old behaviour. Any other edit is a new major version.
 // Text is UTF-8 and ends with a zero byte. Memory is freed by the side that allocated it.
 // No function may unwind or jump across this interface.
 #ifndef OPMETER_PLUGIN_H
@@ -15,7 +15,7 @@
 #define OPMETER_ABI_MAJOR 1
 
 // Any minor version loads.
-#define OPMETER_ABI_MINOR 0
+#define OPMETER_ABI_MINOR 1
 
 // A function succeeded.
 #define OPMETER_OK 0
@@ -352,6 +352,40 @@ typedef struct OpmeterDescriptor {
 // The type of `opmeter_plugin_entry`, the one function that a plugin exports. It may be called more than once.
 typedef const struct OpmeterDescriptor *(*OpmeterEntry)(uint32_t host_major, uint32_t host_minor);
 
+// An attribute of a node. This record never grows.
+typedef struct OpmeterAttribute {
+  // Such as `strides`.
+  const char *name;
+  // Text as it is, a number such as `0.5`, or a list of numbers such as `[2, 2]`.
+  const char *value;
+} OpmeterAttribute;
+
+// What the model says about the node that a call runs. It lasts for one hook. Since ABI 1.1.
+typedef struct OpmeterNode {
+  // The size of this record.
+  uint64_t size;
+  // The names in the path of its layer, outermost first.
+  const char *const *layer;
+  // Its attributes, in the order of their names.
+  const struct OpmeterAttribute *attributes;
+  // The length of `layer`.
+  uint32_t layer_count;
+  // The length of `attributes`.
+  uint32_t attribute_count;
+} OpmeterNode;
+
+// What the `OpmeterCall` of a hook is the start of, when its size says so. Since ABI 1.1.
+typedef struct OpmeterCall1_1 {
+  // Its `size` is that of this whole record.
+  struct OpmeterCall base;
+  // The model of the call's run, or empty. It is never null, and lasts as long as the profiler.
+  const char *model;
+  // The phase of the call's run, or empty. It is never null, and lasts as long as the profiler.
+  const char *phase;
+  // Null whenever `site` is, and where the executor knows no layer and no attribute.
+  const struct OpmeterNode *node;
+} OpmeterCall1_1;
+
 #ifdef __cplusplus
 #define OPMETER_EXPORT extern "C" __attribute__((visibility("default")))
 #else
@@ -367,6 +401,11 @@ static inline int32_t opmeter_fail(OpmeterError *error, const char *why) {
   for (; why[i] && i + 1 < sizeof error->message; i++) error->message[i] = why[i];
   error->message[i] = 0;
   return OPMETER_FAILED;
+}
+
+// The call with its model, phase and node; or NULL under a host of ABI 1.0, which gives none of them.
+static inline const OpmeterCall1_1 *opmeter_call_1_1(const OpmeterCall *call) {
+  return call->size >= sizeof(OpmeterCall1_1) ? (const OpmeterCall1_1 *)call : NULL;
 }
 
 // A counter of the calling thread with this name, to adjust and then pass to `host->declare`.

@@ -68,6 +68,11 @@ impl Plugin {
         Ok(Self { subject: Some(subject), ..Self::linked(entry)? })
     }
 
+    /// Whether it came from [`Plugin::seeded`].
+    pub fn is_seeded(&self) -> bool {
+        self.subject.is_some()
+    }
+
     /// The minor version of the ABI that it was built for.
     pub fn abi_minor(&self) -> u32 {
         self.table.abi_minor

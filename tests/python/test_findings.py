@@ -112,6 +112,40 @@ def test_hardware_counters_add_their_evidence():
         assert evidence in finding["text"]
 
 
+def test_misses_in_a_nearer_cache_are_not_taken_for_traffic_to_memory():
+    reports = []
+    for cache in ("last-level", "L2"):
+        data = saved("unscheduled_product")
+        add_metric(data, "cache-misses", 5 * 3 * 4 * 1536**2 // 64)
+        data["metrics"][-1]["description"] = f"Misses in the {cache} cache"
+        reports.append(report_of(data))
+    last, nearer = reports
+    assert "times over" in last.findings[0]["text"]
+    assert "times over" not in nearer.findings[0]["text"] and "(Misses in the L2 cache)" in nearer.findings[0]["text"]
+    assert 'is "Misses in the L2 cache" now' in str(last.diff(nearer))
+    merged = opmeter.Report.merge(reports)
+    assert "times over" not in merged.findings[0]["text"] and any("adds up" in note for note in merged.notes)
+
+
+@pytest.mark.parametrize(
+    ("case", "slots", "kind", "share", "advice"),
+    [
+        ("unscheduled_product", (20, 50, 20, 10), "below-roof", 0.5, "no branches"),
+        ("unscheduled_product", (20, 5, 60, 15), "below-roof", 0.6, "less code"),
+        ("unscheduled_product", (20, 5, 5, 70), "below-roof", None, "schedule"),
+        ("square_product", (60, 35, 2, 3), "compute-bound", None, "quantisation"),
+    ],
+)
+def test_the_top_down_counters_are_evidence_and_can_name_the_cause(case, slots, kind, share, advice):
+    data = saved(case)
+    for name, count in zip(("retiring", "bad-spec", "fe-bound", "be-bound"), slots, strict=True):
+        add_metric(data, f"topdown-{name}", count * 10**6)
+    (finding,) = report_of(data).findings
+    assert finding["kind"] == kind and advice in finding["text"]
+    assert f"{slots[0]}% of issue slots retiring" in finding["text"]
+    assert share is None or finding["share"] == pytest.approx(share, abs=0.01)
+
+
 def test_a_row_far_above_its_roof_and_a_report_with_no_roofs_get_no_verdict():
     data = saved("square_product")
     data["phases"][0]["rows"][0]["work"]["floor"]["compute"] *= 3

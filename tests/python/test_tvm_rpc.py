@@ -1,5 +1,6 @@
 """The same calls on a VM behind a real RPC server and tracker, on 127.0.0.1."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,18 @@ def load(remote, executable):
 
 def remote_vm(remote, name):
     return relax.VirtualMachine(load(remote, models.executable(name)), remote.cpu()), models.inputs(name, remote.cpu())
+
+
+def test_a_collector_in_python_goes_to_the_remote_as_a_file_and_not_as_an_object(server):
+    Path("mine.py").write_text(
+        "import os, opmeter\nclass Mine(opmeter.Collector):\n read = lambda _: os.getpid()\n metrics = [opmeter.Metric('pid', 'gauge', aggregation='max')]"
+    )
+    remote = rpc.connect(HOST, server.port)
+    vm, inputs = remote_vm(remote, "mlp")
+    data = checked(opmeter.tvm.profile(vm, "main", *inputs, runs=1, plugins="mine.py"))
+    assert data["rows"][0]["values"]["pid"]["max"] not in (0, os.getpid())
+    with pytest.raises(opmeter.Error, match="cannot go to a remote"):
+        opmeter.tvm.profile(vm, "main", *inputs, collectors=opmeter.counter("n", int))
 
 
 @pytest.mark.parametrize("name", ["mlp", "tuples"])

@@ -1,8 +1,9 @@
 //! Running each check in a process of its own, so that a crash or a hang is reported and not shared.
 
-use super::suite::CHECKS;
+use super::suite::{CHECKS, Check, Finding};
 use crate::output::print;
 use anyhow::{Context, Result};
+use opmeter_sdk::host::Plugin;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -63,9 +64,24 @@ fn in_child(library: &Path, name: &str, timeout: Duration, itself: &[OsString]) 
     })
 }
 
+/// A file of Python can have several collectors.
+fn check_each(plugins: &[Plugin], check: Check) -> Finding {
+    if let [only] = plugins {
+        return check(only);
+    }
+    let mut details = Vec::new();
+    for plugin in plugins {
+        details.push(check(plugin).map_err(|why| format!("`{}`: {why}", plugin.name))?);
+    }
+    details.dedup();
+    Ok(details.join("; "))
+}
+
 pub fn check_one(library: &Path, name: &str) -> Result<u8> {
     let (_, check) = CHECKS.iter().find(|check| check.0 == name).context("there is no such check")?;
-    let result = opmeter_core::load_plugin(library).map_err(|why| why.to_string()).and_then(|plugin| check(&plugin));
+    let result = opmeter_core::load_plugin(library)
+        .map_err(|why| why.to_string())
+        .and_then(|plugins| check_each(&plugins, *check));
     let (Ok(detail) | Err(detail)) = &result;
     print(&format!("{MARK}{detail}\n")).map(|()| u8::from(result.is_err()))
 }

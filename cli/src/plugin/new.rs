@@ -20,6 +20,7 @@ const RUST: Files =
 const SDK: Files = embed!("../sdk/src/" => "opmeter-sdk/src/":
     "lib.rs" "abi.rs" "call.rs" "collector.rs" "counters.rs" "export.rs" "ffi.rs" "host.rs" "metric.rs" "reading.rs" "records.rs" "tensor.rs" "testing.rs");
 const C: Files = embed!("templates/c/" => "": "Makefile" "collector.c" "test.c");
+const PYTHON: Files = embed!("templates/python/" => "": "collector.py.in" "test_collector.py.in");
 const HEADER: Files = embed!("../sdk/include/" => "": "opmeter_plugin.h");
 
 pub fn new(folder: &Path, language: Language) -> Result<u8> {
@@ -34,9 +35,10 @@ pub fn new(folder: &Path, language: Language) -> Result<u8> {
         .contains(&&*name);
     let name =
         if name.starts_with(|c: char| c.is_ascii_alphabetic()) && !is_taken { name } else { format!("my_{name}") };
-    let (own, copied, test, build, library) = match language {
-        Language::Rust => (RUST, SDK, "cargo test", "cargo build --release", format!("target/release/lib{name}.so")),
-        Language::C => (C, HEADER, "make test", "make", format!("./lib{name}.so")),
+    let (own, copied, test_and_build, library): (Files, Files, &[&str], _) = match language {
+        Language::Rust => (RUST, SDK, &["cargo test", "cargo build --release"], format!("target/release/lib{name}.so")),
+        Language::C => (C, HEADER, &["make test", "make"], format!("./lib{name}.so")),
+        Language::Python => (PYTHON, &[], &["python3 -m unittest"], "collector.py".into()),
     };
     let own = own.iter().map(|(file, text)| {
         (file, text.replace("PLUGIN_NAME", &name).replace("SDK_VERSION", env!("CARGO_PKG_VERSION")))
@@ -54,11 +56,10 @@ pub fn new(folder: &Path, language: Language) -> Result<u8> {
         write().with_context(|| format!("cannot write {}", path.display()))?;
     }
     let steps = [
-        &format!("cd {}", folder.display()),
-        test,
-        build,
-        &format!("opmeter plugin check {library}"),
-        &format!("opmeter run MODEL.onnx --plugin {library}"),
+        format!("cd {}", folder.display()),
+        test_and_build.join("\n  "),
+        format!("opmeter plugin check {library}"),
+        format!("opmeter run MODEL.onnx --plugin {library}"),
     ];
     crate::output::print(&format!("Wrote the collector `{name}`. Next:\n\n  {}\n", steps.join("\n  "))).map(|()| 0)
 }

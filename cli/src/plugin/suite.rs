@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 /// What was found, or what is wrong.
-type Finding = Result<String, String>;
-type Check = fn(&Plugin) -> Finding;
+pub type Finding = Result<String, String>;
+pub type Check = fn(&Plugin) -> Finding;
 type Row = Vec<OpmeterSlot>;
 
 pub const CHECKS: [(&str, Check); 8] = [
@@ -122,9 +122,14 @@ impl Driver<'_> {
 
     /// The first metric that has this gap in one of many calls.
     fn first_with(&self, gap: Gap) -> Result<Option<&str>, String> {
+        // A hook in Python has no slots to forget. It gives a call no value on purpose, as for an operator that is not its kind.
+        let may_lack = |metric: &Declared| {
+            gap == Gap::Unwritten && self.instance.plugin.is_seeded() && !metric.decoder.is_difference
+        };
         let calls = (0..50).map(|_| self.nested(4)).collect::<Result<Vec<_>, _>>()?.concat();
         Ok(self
             .metrics()
+            .filter(|it| !may_lack(it))
             .find(|it| calls.iter().any(|[start, stop]| it.decoder.read(start, stop) == Err(gap)))
             .map(|it| &*it.name))
     }
@@ -219,9 +224,13 @@ fn slots(plugin: &Plugin) -> Finding {
                 "the slot of `{name}` is left pending; give `resolve`, and in Rust set `Reader::DEFERS`"
             ));
         }
-        driver
-            .first_with(Gap::Unwritten)?
-            .map_or(Ok(()), |name| Err(format!("the slot of `{name}` is left unwritten; set its value and its state")))
+        match driver.first_with(Gap::Unwritten)? {
+            Some(name) if plugin.is_seeded() => {
+                Err(format!("`{name}` gets no reading; return one before and after each call"))
+            }
+            Some(name) => Err(format!("the slot of `{name}` is left unwritten; set its value and its state")),
+            None => Ok(()),
+        }
     })?;
     Ok("each is written, and no other".into())
 }

@@ -11,7 +11,7 @@ mod strays;
 pub use flags::{Record, Script, with_separator};
 
 use crate::invocation::{Invocation, Python};
-use crate::output::{empty_report, tell};
+use crate::output::{can_try_collectors, empty_report, tell};
 use crate::signals::{end_like, tie_to_this_process};
 use crate::simulate::Launch;
 use anyhow::{Result, ensure};
@@ -50,7 +50,7 @@ fn profile(flags: &Recording, command: &[OsString], python: Option<&Python>, rep
     job.check_files()?;
     let is_simulated = flags.measure.simulate;
     flags.output.view().check()?;
-    if !is_simulated {
+    if !is_simulated && can_try_collectors(&job) {
         // A mistake in the metrics shows now, and not after the program has run.
         let mut output = flags.output.clone();
         output.phase = None;

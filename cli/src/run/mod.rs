@@ -10,7 +10,7 @@ mod tract;
 pub use flags::Run;
 
 use crate::invocation::Invocation;
-use crate::output::{deliver, empty_report, tell};
+use crate::output::{can_try_collectors, deliver, empty_report, tell};
 use crate::signals::{
     defer_interruptions, end_by, end_like, interruption, tie_to_this_process, wait_passing_on_interruption,
 };
@@ -121,6 +121,9 @@ fn simulate(job: &Job, command: &[OsString]) -> Result<u8> {
 
 /// Tries the metrics and the view on a report with no rows, so that a mistake shows before a long load and run.
 fn check_view(run: &Run, job: &Job, settings: &[Setting]) -> Result<()> {
+    if !can_try_collectors(job) {
+        return Ok(run.output.view().check()?);
+    }
     let mut empty = empty_report(job)?;
     for setting in settings {
         let mut phase = ModelPhase::default();

@@ -57,6 +57,12 @@ pub fn valgrind<'a>(folder: &Path, option: impl Fn(&str) -> Option<&'a str>) -> 
     Ok(command)
 }
 
+/// The bytes of the first-level and the last-level cache, for options that [`valgrind`] took.
+pub fn cache_sizes<'a>(option: impl Fn(&str) -> Option<&'a str>) -> Vec<u64> {
+    let geometries = [option("l1").unwrap_or(L1), option("ll").unwrap_or(LL)];
+    geometries.iter().filter_map(|geometry| geometry.split(',').next()?.replace(' ', "").parse().ok()).collect()
+}
+
 /// The `sim` collector.
 pub struct Sim;
 

@@ -245,6 +245,19 @@ impl Log {
         self.slots[self.used - self.width].value = id.0 as u64;
     }
 
+    /// The places in the plan of the members that are being read, from the dearest to the cheapest.
+    pub fn members(&self) -> Vec<usize> {
+        self.active.iter().map(|member| member.index).collect()
+    }
+
+    /// An empty call that only the member at this place in `members` sees.
+    pub fn empty_call_for(&mut self, place: usize, site: *const OpmeterSite) {
+        let start = self.push(START, 1, site);
+        self.call_hook::<true>(start, place);
+        let stop = self.push(STOP, 1, site);
+        self.call_hook::<false>(stop, place);
+    }
+
     pub fn cancel(&mut self, depth: usize, site: *const OpmeterSite) {
         self.push(CANCEL, depth, site);
         for member in self.active.iter().rev().filter(|member| !member.has_failed) {

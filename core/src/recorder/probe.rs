@@ -10,14 +10,19 @@ use crate::quantiles::median;
 use crate::quiet::Window;
 use crate::session::Overhead;
 use crate::site::{SiteData, SiteId};
-use opmeter_sdk::abi::OpmeterSlot;
+use opmeter_sdk::abi::{OPMETER_COST_HEAVY, OpmeterSite, OpmeterSlot};
 use opmeter_sdk::host::Reading;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// Calibration takes at least the first number of samples, and up to the second while it has time.
 const CALIBRATION_SAMPLES: std::ops::Range<usize> = 3..63;
 const CALIBRATION_TIME: Duration = Duration::from_millis(5);
+
+fn wants_another_sample(taken: usize, began: Instant) -> bool {
+    taken < CALIBRATION_SAMPLES.start || taken < CALIBRATION_SAMPLES.end && began.elapsed() < CALIBRATION_TIME
+}
 
 /// Cancels the open call if it is dropped while it still holds the log, as when the measured function panics.
 struct CancelOnUnwind<'a>(Option<&'a mut Log>);
@@ -64,12 +69,10 @@ impl Recorder {
             Naming::AtStart => log.stop(depth, site, SiteId::RUN),
             Naming::AtStop => log.stop_then_name(depth, || Named { site, id: SiteId::RUN, node: std::ptr::null() }),
         };
-        let began = Instant::now();
+        let (began, mut samples) = (Instant::now(), 0);
         self.log.set_readings(Readings::NotReported);
-        for sample in 0..CALIBRATION_SAMPLES.end {
-            if sample >= CALIBRATION_SAMPLES.start && began.elapsed() >= CALIBRATION_TIME {
-                break;
-            }
+        while wants_another_sample(samples, began) {
+            samples += 1;
             self.log.start(1, site);
             self.log.start(2, site);
             stop(&mut self.log, 2);
@@ -82,6 +85,28 @@ impl Recorder {
                 }
             }
         });
+        // What a collector of tensors costs depends on the tensors, and a simulator's clock means nothing.
+        if !self.log.wants_tensors() && !session.plan.is_simulated {
+            self.time_dear_collectors(site);
+        }
+    }
+
+    fn time_dear_collectors(&mut self, site: *const OpmeterSite) {
+        for (place, member) in self.log.members().into_iter().enumerate() {
+            if self.session.plan.members[member].instance.plugin.cost != OPMETER_COST_HEAVY {
+                continue;
+            }
+            let (began, mut times) = (Instant::now(), Vec::new());
+            while wants_another_sample(times.len(), began) {
+                let before = Instant::now();
+                self.log.empty_call_for(place, site);
+                times.push(before.elapsed().as_nanos() as f64);
+            }
+            self.log.drain(|_| ());
+            if !self.session.plan.members[member].is_retired.load(Relaxed) {
+                lock(&self.session.collector_costs)[member] = median(times.into_iter());
+            }
+        }
     }
 }
 

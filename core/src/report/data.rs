@@ -197,6 +197,9 @@ pub struct Metric {
     /// Who counted it.
     #[serde(default)]
     pub collector: String,
+    /// What it counted on that machine, in its collector's words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
     /// Whether it could be counted.
     #[serde(default)]
     pub status: Availability,
@@ -221,6 +224,9 @@ pub struct Metric {
     /// What the hooks of one call add to its parent's self value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent_overhead: Option<f64>,
+    /// The nanoseconds that its collector's hooks take for one call, if they are dear, as those in Python are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub collector_cost: Option<f64>,
 }
 
 impl Metric {
@@ -237,6 +243,13 @@ impl Metric {
         } else {
             self.name.clone()
         }
+    }
+
+    /// Both descriptions, if another report's metric of this name says that it counted something else.
+    #[doc(hidden)]
+    pub fn differing_descriptions<'a>(&'a self, other: &'a Self) -> Option<[&'a str; 2]> {
+        let descriptions = [self.description.as_deref()?, other.description.as_deref()?];
+        (self.reason.is_none() && other.reason.is_none() && descriptions[0] != descriptions[1]).then_some(descriptions)
     }
 
     /// Whether its rows add up to its total.

@@ -85,8 +85,10 @@ fn add_overheads(session: &Session, report: &mut Report) {
         Note::ExecutorCostUnknown { from }.add_to(report);
     }
     let with_executor = with_executor.unwrap_or_default();
+    let collector_costs = lock(&session.collector_costs).clone();
     for (column, own) in session.plan.columns.iter().zip(lock(&session.overhead).iter()) {
         let metric = &mut report.metrics[column.metric];
+        metric.collector_cost = collector_costs[column.role.member];
         if let Some(overhead) = with_executor.get(&metric.name).or(own.as_ref()) {
             metric.overhead = Some(overhead.inside);
             metric.parent_overhead = Some(overhead.outside);

@@ -56,7 +56,7 @@ class Link:
         uploaded: dict[object, str] = vars(self._remote).setdefault("_opmeter_uploads", {})
         key = (path.resolve(), path.stat().st_mtime_ns)
         if key not in uploaded:
-            name = f"{uuid.uuid4().hex[:8]}-{path.stem}.so"
+            name = f"{uuid.uuid4().hex[:8]}-{path.stem}{'.py' if path.suffix == '.py' else '.so'}"
             with self.errors():
                 self._session.upload(str(path), name)
             uploaded[key] = name
@@ -101,6 +101,8 @@ class Link:
 
     def call(self, settings: Settings, task: dict[str, Any], *arguments: Any) -> Any:
         """Calls the library's entry with a request. The user's plugins are uploaded first."""
+        if self._remote and settings["objects"]:
+            raise Error("`collectors` cannot go to a remote; put them into a file, and name that in `plugins`")
         with self.errors():
             if self._remote and settings["plugins"]:
                 place = self._session.get_function("tvm.rpc.server.workpath")

@@ -189,6 +189,9 @@ fn metric_pairs<'a>(
             (Some(a), Some(b)) if a.unit == b.unit => {
                 warnings.extend((a.scope != b.scope).then(|| format!("`{name}` was counted with different scopes")));
                 warnings.extend((a.expression != b.expression).then(|| format!("`{name}` has different formulas")));
+                if let Some([old, new]) = a.differing_descriptions(b) {
+                    warnings.push(format!("`{name}` was \"{old}\" before, and is \"{new}\" now"));
+                }
                 pairs.push([a, b]);
                 continue;
             }

@@ -22,6 +22,8 @@ const AT_ROOF: f64 = 1.0 / 3.0;
 const AT_SPEED_OF_MEMORY: f64 = 0.4;
 /// A product below this share of one thread's roof has a poor kernel, however many threads it uses.
 const POOR_PRODUCT: f64 = 0.1;
+/// The share of a row's issue slots from which wrong guesses, or the front end, are its cause.
+const LOST_SLOTS: f64 = 0.3;
 
 /// Rows with one cause make one finding, and get one piece of advice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,6 +40,8 @@ pub enum Cause {
     /// An elementwise function such as `exp`, which counts as one operation and takes many.
     DearFunction,
     PoorLoop,
+    Mispredictions,
+    FrontEnd,
 }
 
 impl Cause {
@@ -49,7 +53,9 @@ impl Cause {
             Self::IdleThreads => FindingKind::IdleThreads,
             Self::Arithmetic | Self::OtherArithmetic => FindingKind::ComputeBound,
             Self::Bandwidth => FindingKind::MemoryBound,
-            Self::PoorProduct | Self::DearFunction | Self::PoorLoop => FindingKind::BelowRoof,
+            Self::PoorProduct | Self::DearFunction | Self::PoorLoop | Self::Mispredictions | Self::FrontEnd => {
+                FindingKind::BelowRoof
+            }
         }
     }
 
@@ -66,6 +72,10 @@ impl Cause {
             Self::Arithmetic | Self::OtherArithmetic => row.memory_floor,
             Self::Bandwidth => row.compute_floor,
             Self::Allocation | Self::PoorProduct | Self::DearFunction | Self::PoorLoop => floor(row),
+            Self::Mispredictions | Self::FrontEnd => row.slots.map(|slots| {
+                let lost = if self == Self::FrontEnd { slots.front_end } else { slots.bad_speculation };
+                (row.time * (1.0 - lost / slots.all())).max(floor(row).unwrap_or(0.0))
+            }),
         };
         least.unwrap_or(0.0).min(row.time)
     }
@@ -124,7 +134,21 @@ pub fn cause_of(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<Cause>
         && row.threads_used.is_some_and(|used| used < ONE_THREAD);
     let is_poor_on_one_thread = verdict == Some(Cause::PoorProduct)
         && floor(row).is_some_and(|floor| floor * f64::from(phase.threads) < POOR_PRODUCT * row.time);
-    if has_idle_threads && !is_poor_on_one_thread { Some(Cause::IdleThreads) } else { verdict }
+    if has_idle_threads && !is_poor_on_one_thread {
+        return Some(Cause::IdleThreads);
+    }
+    let is_at_roof = verdict.is_some_and(|cause| cause.kind() != FindingKind::BelowRoof);
+    if is_at_roof { verdict } else { waste_of_slots(row).or(verdict) }
+}
+
+/// What the top-down counters blame, if they were counted. The back end is no cause in itself: the roof says more.
+fn waste_of_slots(row: &RowFigures<'_>) -> Option<Cause> {
+    let slots = row.slots?;
+    if slots.bad_speculation.max(slots.front_end) < LOST_SLOTS * slots.all() {
+        return None;
+    }
+    // After a wrong guess the front end must start again, so some of its slots are the guess's fault too.
+    Some(if 1.5 * slots.bad_speculation >= slots.front_end { Cause::Mispredictions } else { Cause::FrontEnd })
 }
 
 /// How a row stands to its roof.

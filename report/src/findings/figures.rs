@@ -11,12 +11,28 @@ const CPU_TIME: [&str; 2] = ["task-clock", "os.cpu-time"];
 const PAGE_FAULTS: [&str; 3] = ["page-faults", "minor-faults", "os.page-faults"];
 const CYCLES: [&str; 2] = ["cycles", "PAPI_TOT_CYC"];
 const INSTRUCTIONS: [&str; 2] = ["instructions", "PAPI_TOT_INS"];
-const CACHE_MISSES: [&str; 2] = ["cache-misses", "PAPI_L3_TCM"];
+const CACHE_MISSES: [&str; 2] = ["PAPI_L3_TCM", "cache-misses"];
+const TOP_DOWN: [&str; 4] = ["topdown-retiring", "topdown-bad-spec", "topdown-fe-bound", "topdown-be-bound"];
 /// What a page fault takes on a fast machine, for a report with no peaks.
 const QUICK_PAGE_FAULT: f64 = 250.0;
 
 /// From this many calls or runs on, their median is not just the cold first one.
 const LEAST_REPEATS: u64 = 3;
+
+/// A core's issue slots, by what became of them.
+#[derive(Clone, Copy)]
+pub struct Slots {
+    pub retiring: f64,
+    pub bad_speculation: f64,
+    pub front_end: f64,
+    pub back_end: f64,
+}
+
+impl Slots {
+    pub fn all(&self) -> f64 {
+        self.retiring + self.bad_speculation + self.front_end + self.back_end
+    }
+}
 
 /// One row, in one run.
 #[derive(Default)]
@@ -46,6 +62,7 @@ pub struct RowFigures<'a> {
     pub cycles: Option<f64>,
     pub instructions: Option<f64>,
     pub cache_misses: Option<f64>,
+    pub slots: Option<Slots>,
 }
 
 /// One model in one phase.
@@ -75,6 +92,8 @@ pub struct PhaseFigures<'a> {
     pub cpu_wait: Option<f64>,
     pub peaks: Option<&'a Peaks>,
     pub page_fault_time: f64,
+    /// What the rows' cache misses are, where they are not those of the last level and so no traffic to memory.
+    pub other_cache_misses: Option<&'a str>,
 }
 
 impl<'a> PhaseFigures<'a> {
@@ -92,6 +111,7 @@ impl<'a> PhaseFigures<'a> {
             cycles: counted(&CYCLES),
             instructions: counted(&INSTRUCTIONS),
             cache_misses: counted(&CACHE_MISSES),
+            slots: TOP_DOWN.map(|name| counted(&[name])),
         };
         let clock = phase.totals.get(&reader.clock.name)?;
         let measured_time = clock.figure(reader.clock).filter(|&time| time > 0.0)?;
@@ -123,12 +143,21 @@ impl<'a> PhaseFigures<'a> {
             cpu_wait: phase.cpu_wait,
             peaks,
             page_fault_time: peaks.map_or(QUICK_PAGE_FAULT, |peaks| peaks.page_fault),
+            other_cache_misses: reader.cache_misses.and_then(unless_last_level),
         })
     }
 
     pub fn is_function(&self) -> bool {
         self.executor == "function"
     }
+}
+
+/// The description of a metric of cache misses. A report of the first release has none.
+fn unless_last_level(misses: &Metric) -> Option<&str> {
+    misses
+        .description
+        .as_deref()
+        .filter(|description| misses.name == "cache-misses" && !description.contains("last-level"))
 }
 
 /// Calibration misses some of what the hooks cost. Where they dominate, that leaves the rows that are too short to
@@ -158,6 +187,7 @@ struct Reader<'a> {
     cycles: Option<&'a Metric>,
     instructions: Option<&'a Metric>,
     cache_misses: Option<&'a Metric>,
+    slots: [Option<&'a Metric>; 4],
 }
 
 impl<'a> Reader<'a> {
@@ -177,6 +207,12 @@ impl<'a> Reader<'a> {
         let time = (measured_time - overhead - lost_time).max(0.0);
         let fastest_call = clock.min.filter(|_| has_like_calls(row));
         let floor = row.work.as_ref().and_then(|work| work.floor.as_ref());
+        let slots = match self.slots.map(|metric| figure(metric).map(|slots| slots.max(0.0))) {
+            [Some(retiring), Some(bad_speculation), Some(front_end), Some(back_end)] => {
+                Some(Slots { retiring, bad_speculation, front_end, back_end })
+            }
+            _ => None,
+        };
         Some(RowFigures {
             name: &row.name,
             op: if row.op.is_empty() { &row.name } else { &row.op },
@@ -198,6 +234,7 @@ impl<'a> Reader<'a> {
             cycles: figure(self.cycles),
             instructions: figure(self.instructions),
             cache_misses: figure(self.cache_misses),
+            slots: slots.filter(|slots| slots.all() > 0.0),
         })
     }
 

@@ -1,7 +1,7 @@
 //! The text of a finding: its rows, the evidence, the bound, and what to try.
 
 use super::causes::{Cause, Stake, floor};
-use super::figures::{PhaseFigures, RowFigures};
+use super::figures::{PhaseFigures, RowFigures, Slots};
 use crate::text::{count, size, time};
 use indexmap::{IndexMap, IndexSet};
 use opmeter_core::report::Finding;
@@ -149,7 +149,8 @@ impl Group<'_> {
             Cause::Bandwidth => {
                 format!("That is {}{}.", self.against_bandwidth()?, self.against_memory().unwrap_or_default())
             }
-            Cause::PoorProduct | Cause::DearFunction | Cause::PoorLoop => {
+            Cause::PoorProduct | Cause::DearFunction | Cause::PoorLoop | Cause::Mispredictions | Cause::FrontEnd => {
+                self.sum(floor).filter(|&floor| floor > 0.0)?;
                 let is_by_bytes = self.sum(floor) > self.sum(|row| row.compute_floor.map(|time| 1.5 * time));
                 format!(
                     "That is only {}.",
@@ -187,14 +188,32 @@ impl Group<'_> {
                 ));
             }
         }
-        if let Some(misses) = self.sum(|row| row.cache_misses) {
-            let times = self.sum(|row| row.bytes).filter(|&bytes| bytes > 0.0).map(|bytes| CACHE_LINE * misses / bytes);
-            let refetched = times
-                .filter(|&times| times >= 2.0)
-                .map(|times| format!(", which fetch the data {times:.0} times over"));
-            parts.push(format!("{} cache misses{}", count(misses.round()), refetched.unwrap_or_default()));
-        }
+        parts.extend(self.cache_misses());
+        parts.extend(self.slots());
         (cause.is_verdict_on_kernel() && !parts.is_empty()).then(|| format!(" Counters show {}.", parts.join("; ")))
+    }
+
+    fn cache_misses(&self) -> Option<String> {
+        let misses = self.sum(|row| row.cache_misses)?;
+        let times = self.sum(|row| row.bytes).filter(|&bytes| bytes > 0.0).map(|bytes| CACHE_LINE * misses / bytes);
+        let meaning = match (self.phase.other_cache_misses, times) {
+            (Some(description), _) => format!(" ({description})"),
+            (None, Some(times)) if times >= 2.0 => format!(", which fetch the data {times:.0} times over"),
+            (None, _) => String::new(),
+        };
+        Some(format!("{} cache misses{meaning}", count(misses.round())))
+    }
+
+    fn slots(&self) -> Option<String> {
+        let all = self.sum(|row| Some(row.slots?.all()))?;
+        let share = |of: fn(Slots) -> f64| Some(percent(self.sum(|row| row.slots.map(of))? / all));
+        Some(format!(
+            "{} of issue slots retiring, {} lost to bad speculation, {} front-end bound and {} back-end bound",
+            share(|slots| slots.retiring)?,
+            share(|slots| slots.bad_speculation)?,
+            share(|slots| slots.front_end)?,
+            share(|slots| slots.back_end)?,
+        ))
     }
 }
 
@@ -208,6 +227,8 @@ fn removal(cause: Cause) -> &'static str {
         Cause::Arithmetic | Cause::OtherArithmetic => "Less arithmetic",
         Cause::Bandwidth => "Fewer bytes",
         Cause::PoorProduct | Cause::DearFunction | Cause::PoorLoop => "A kernel at the roof",
+        Cause::Mispredictions => "Branches that can be predicted",
+        Cause::FrontEnd => "Code that the CPU can fetch in time",
     }
 }
 
@@ -240,6 +261,12 @@ fn advice(cause: Cause, phase: &PhaseFigures<'_>, group: &Group<'_>) -> &'static
         (Cause::Bandwidth, _) => "Try a narrower type, or fusing with a neighbour so that the data is read once.",
         (Cause::PoorProduct | Cause::DearFunction | Cause::PoorLoop, "tvm") => {
             "Try a schedule that tiles, vectorises and runs in parallel, as MetaSchedule finds, and a target with your `mcpu`."
+        }
+        (Cause::Mispredictions, _) => {
+            "Try a form with no branches, such as a mask or a select, or data that is in order."
+        }
+        (Cause::FrontEnd, _) => {
+            "Try less code for the same work: less unrolling, fewer different kernels, or a larger batch."
         }
         (Cause::PoorProduct, _) => {
             "Try a larger batch, sizes that are multiples of 16, or another executor or provider."

@@ -5,8 +5,9 @@ use super::work;
 use crate::disturbed::is_disturbed;
 use crate::overhead::is_too_short;
 use crate::phases::{is_sweep, label};
-use crate::text::{count, has_overlap, left_out, plain, primary, quantity, unprofiled};
+use crate::text::{count, has_overlap, left_out, plain, primary, quantity, time, unprofiled};
 use crate::view::View;
+use indexmap::IndexSet;
 use opmeter_core::report::{Metric, Report, Row, Status, WALL_CLOCK};
 
 pub fn lines(report: &Report, view: &View, is_function: bool) -> Vec<String> {
@@ -43,6 +44,10 @@ pub fn lines(report: &Report, view: &View, is_function: bool) -> Vec<String> {
         ("Counted on all threads", on_all_threads),
         ("Counted on the calling thread", on_the_caller),
         (if is_function { "Overhead of a repeat" } else { "Overhead of a call" }, overheads),
+        (
+            if is_function { "Time in collectors, for a repeat" } else { "Time in collectors, for a call" },
+            collector_costs(report),
+        ),
         ("Configuration", configuration),
     ] {
         if !items.is_empty() {
@@ -118,6 +123,16 @@ fn runs(report: &Report) -> Option<String> {
             &format!("; median {}, p99 {}", of_runs(total.median, total, metric), of_runs(total.p99, total, metric));
     }
     Some(line)
+}
+
+fn collector_costs(report: &Report) -> Vec<String> {
+    let mut costs = IndexSet::new();
+    for metric in &report.metrics {
+        if let Some(cost) = metric.collector_cost {
+            costs.insert(format!("{} {}", metric.collector, time(cost)));
+        }
+    }
+    costs.into_iter().collect()
 }
 
 fn overhead(metric: &Metric, is_function: bool) -> Option<String> {

@@ -75,8 +75,9 @@ impl Lines<'_> {
         columns.extend([Column::Percent, Column::Device, Column::Count, Column::Mean, Column::Median, Column::P99]);
         columns.extend([Column::Min, Column::Max]);
         for (place, metric) in self.report.metrics.iter().enumerate() {
-            // The floor is there for `roof` to be derived from.
-            let is_helper = metric.name == FLOOR && self.report.metric("roof").is_some();
+            // These are there only for other metrics to be derived from.
+            let is_helper = metric.name == FLOOR && self.report.metric("roof").is_some()
+                || metric.name.starts_with("topdown-") && self.report.metric("topdown.retiring").is_some();
             if Some(place) != self.lead && (!is_helper || self.is_sorted_by(Column::Metric(place))) {
                 columns.push(Column::Metric(place));
             }
@@ -109,7 +110,8 @@ impl Lines<'_> {
     fn header(&self) -> Vec<String> {
         let title = |column: Column| match column {
             Column::Metric(metric) if self.report.metrics[metric].name == WALL_CLOCK => "Duration".into(),
-            Column::Metric(metric) => printable(&self.report.metrics[metric].name),
+            // The four shares stand side by side, and are wide enough without their family's name.
+            Column::Metric(metric) => printable(self.report.metrics[metric].name.trim_start_matches("topdown.")),
             Column::P99 => "p99".into(),
             fixed => format!("{fixed:?}"),
         };

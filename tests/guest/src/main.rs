@@ -1,20 +1,29 @@
 //! Tests of the real `perf` and `papi` plugins, and of the peaks, on a real kernel with an emulated PMU. `scripts/guest` runs them.
 
+mod raw;
+
 use opmeter_core::report::{Status, Value};
 use opmeter_core::{Config, Profiler, Report};
+use opmeter_sdk::entry;
+use opmeter_validate::{Check, Counters};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 /// A test's name, the user and the `perf_event_paranoid` level that it runs under, and its body.
 type Test = (&'static str, u32, u8, fn());
 
-const TESTS: [Test; 10] = [
+const TESTS: [Test; 15] = [
     ("loops_differ_by_exactly_their_lengths_on_both_read_paths", 0, 2, exact_loops),
     ("user_space_reads_are_used_and_stay_right_past_32_bits", 0, 2, user_space),
     ("cycles_are_twice_the_instructions", 0, 2, cycles),
     ("twelve_events_on_seven_counters_are_all_exact", 0, 2, twelve_events),
     ("perf_and_libpapi_agree", 0, 2, papi),
     ("a_worker_that_predates_the_profiler_is_counted", 0, 2, worker),
+    ("a_call_that_loses_its_counter_for_a_while_is_scaled_rightly_on_both_read_paths", 0, 2, robbed),
+    ("profilers_that_take_turns_each_have_all_counters", 0, 2, turns),
+    ("validate_finds_every_counter_right", 0, 2, validated),
+    ("validate_finds_every_counter_right_for_an_ordinary_user", 1000, 2, validated),
+    ("validate_catches_swapped_counters_and_a_stuck_one", 0, 2, miswired),
     ("an_event_that_the_cpu_lacks_is_unavailable", 0, 2, lacking),
     ("the_peaks_are_those_of_a_cpu_that_takes_two_nanoseconds_for_each_instruction", 0, 2, peaks),
     ("an_ordinary_user_gets_counts_at_paranoid_2", 1000, 2, ordinary_user),
@@ -134,6 +143,74 @@ fn worker() {
     assert!((1e7..1.001e7).contains(&median(&profiler.report().rows[0].values["instructions:u"])));
 }
 
+fn robbed() {
+    const QUARTER: u64 = 5_000_000;
+    for read in ["user", "syscall"] {
+        let profiler = Profiler::new(caller("instructions:u", read).strict(true)).unwrap();
+        let (site, run) = (profiler.site("robbed", "loop", "cpu0"), profiler.begin_run());
+        // The times in the counter's page grow stale meanwhile.
+        spin(20 * QUARTER);
+        profiler.start(&site);
+        spin(QUARTER);
+        let rival = raw::take_all_counters();
+        spin(QUARTER);
+        drop(rival);
+        spin(2 * QUARTER);
+        profiler.stop().unwrap();
+        run.end();
+        let value = profiler.report().rows[0].values["instructions:u"].clone();
+        let (share, coverage) = (value.sum.unwrap() as f64 / (4 * QUARTER) as f64, value.coverage.unwrap());
+        assert!(
+            value.status == Status::Estimated && (share - 1.0).abs() < 0.03 && (coverage - 0.75).abs() < 0.03,
+            "{read}: {value:?}"
+        );
+    }
+}
+
+fn turns() {
+    // The first and the last each need all six counters that can count instructions.
+    let six = |suffix: &str| Vec::from_iter((0..6).map(|zeros| format!("r{}8{suffix}", "0".repeat(zeros)))).join(",");
+    let profilers =
+        [six(":u"), "PAPI_TOT_INS@papi".into(), six("")].map(|metrics| Profiler::new(config(&metrics)).unwrap());
+    for _ in 0..3 {
+        for profiler in &profilers {
+            let (site, run) = (profiler.site("loop", "loop", "cpu0"), profiler.begin_run());
+            call(profiler, &site, 10_000_000).unwrap();
+            run.end();
+        }
+    }
+    for report in profilers.iter().map(Profiler::report) {
+        for (name, value) in report.rows[0].values.iter().skip(1) {
+            assert!(value.calls == 3 && (1e7..1.01e7).contains(&median(value)), "{name}: {value:?}");
+        }
+    }
+}
+
+/// The events that pass both their checks, and those that do not.
+fn validate(config: Config) -> [Vec<String>; 2] {
+    let validation = opmeter_validate::validate(config, Counters::Real, &[32 << 10, 2 << 20]).unwrap();
+    let (mut right, mut wrong) = (Vec::new(), Vec::new());
+    for checks in validation.checks.chunks(2) {
+        if checks.iter().all(Check::holds) { &mut right } else { &mut wrong }.push(checks[0].event.clone());
+    }
+    [right, wrong]
+}
+
+fn validated() {
+    let [right, wrong] = validate(config(""));
+    let of_papi = ["perf::PAGE-FAULTS@papi", "PAPI_TOT_INS@papi", "PAPI_TOT_CYC@papi"];
+    assert_eq!(
+        right,
+        [&["instructions", "cycles", "page-faults"][..], &of_papi, &["instructions:u, from user space"]].concat()
+    );
+    assert!(wrong.is_empty(), "{wrong:?}");
+}
+
+fn miswired() {
+    assert_eq!(validate(Config::new().collector(entry!(raw::Swapped))), [vec![], vec!["instructions", "cycles"]]);
+    assert_eq!(validate(Config::new().collector(entry!(raw::Stuck))), [["instructions"], ["cycles"]]);
+}
+
 fn lacking() {
     let report = loops(config("cache-misses,cycles"), &[1000]);
     assert!(report.metric("cache-misses").unwrap().reason.as_ref().unwrap().contains("no such event"));
@@ -154,6 +231,7 @@ fn forbidden() {
     assert!(median(&report.rows[0].values["duration"]) > 0.0);
     assert_eq!(report.notes.iter().filter(|note| note.contains("n/a")).count(), 1, "{:?}", report.notes);
     assert!(report.notes[0].contains("perf_event_paranoid is 3") && report.notes[0].contains("sysctl"));
+    assert!(report.notes[0].contains("CAP_SYS_ADMIN"));
 }
 
 /// The guest's clock advances 2 ns for each instruction, so it counts those of both sides with no counter.

@@ -35,7 +35,9 @@ impl Reader for Faulty {
         Ok(())
     }
 
-    fn stop(&mut self, _: &Call, slots: &mut [Slot]) -> Result<()> {
+    fn stop(&mut self, call: &Call, slots: &mut [Slot]) -> Result<()> {
+        // Under a host of ABI 1.0, none of this is in the call's record.
+        std::hint::black_box((call.model(), call.phase(), call.layer().count(), call.attributes().count()));
         READS.with_borrow_mut(|reads| {
             reads.push(0);
             slots[0].set(reads.len() as u64);

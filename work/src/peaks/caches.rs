@@ -8,6 +8,7 @@ const TYPICAL: [(u64, bool); 3] = [(64 << 10, false), (1 << 20, false), (32 << 2
 
 /// One level of cache.
 pub struct Cache {
+    /// Such as `L2`.
     pub name: String,
     /// How much of it the threads have together, if they are spread over its instances.
     pub bytes: u64,

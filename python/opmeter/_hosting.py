@@ -1,0 +1,270 @@
+"""The Python half of the collector that hosts Python's collectors. The crate `opmeter-python` is the other half.
+
+That crate carries this file and runs it, in whichever Python the process has, which may lack opmeter's package.
+What it passes and gets back is bytes of JSON, or objects that it only hands on.
+"""
+
+import atexit
+import dataclasses
+import importlib.util
+import inspect
+import json
+import numbers
+import os
+import signal
+import sys
+import threading
+import traceback
+import types
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+_API = "opmeter._collector"
+_PUBLIC = ("Call", "Collector", "Metric", "counter")
+_HOOKS = ("start", "stop", "cancel")
+
+# A copy of `opmeter._collector`, for a process that has not imported opmeter.
+_own_api = types.ModuleType("_opmeter_collector")
+# Whether opmeter started this Python, so that no program is there to be interrupted.
+_is_embedded = False
+# Each file is run once, so that all profilers see the same state.
+_modules: dict[str, tuple[int, types.ModuleType]] = {}
+_loading = threading.RLock()
+
+
+class Mistake(Exception):
+    """A wrong use of the interface, whose message says it all."""
+
+
+def set_up(api_source: bytes, close_gate: Callable[[], None] | None) -> None:
+    """`close_gate` keeps other threads' hooks out of a Python that is ending. It is `None` in an embedded one."""
+    global _is_embedded
+    sys.modules[_own_api.__name__] = _own_api
+    exec(compile(api_source, "<opmeter>", "exec"), vars(_own_api))
+    if close_gate is not None:
+        atexit.register(close_gate)
+        return
+    _is_embedded = True
+    # An embedded Python is never finalised, so nothing would flush what a collector prints.
+    if sys.stdout is not None:
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+
+
+def _api() -> Any:
+    return sys.modules.get(_API, _own_api)
+
+
+@contextmanager
+def _importable(folder: str) -> Iterator[None]:
+    """Lets a plugin import the files beside it, and what it needs of opmeter."""
+    stand_in = None
+    if _API not in sys.modules:
+        stand_in = types.ModuleType("opmeter", "The part of opmeter that collectors are written with.")
+        vars(stand_in).update({name: getattr(_own_api, name) for name in _PUBLIC})
+        sys.modules["opmeter"] = stand_in
+    sys.path.append(folder)
+    try:
+        yield
+    finally:
+        sys.path.reverse()
+        sys.path.remove(folder)
+        sys.path.reverse()
+        if stand_in is not None and not _is_embedded:
+            del sys.modules["opmeter"]
+
+
+def _is_file_of(path: str, candidate: object) -> bool:
+    is_alike = isinstance(candidate, str) and os.path.basename(candidate) == os.path.basename(path)
+    return is_alike and os.path.realpath(str(candidate)) == path
+
+
+def _run_file(path: str) -> types.ModuleType:
+    """Runs it under the name that the program would import it by, so that the two share its state."""
+    name = os.path.basename(path).removesuffix(".py")
+    taken = importlib.util.find_spec(name) if name.isidentifier() and name not in sys.modules else None
+    if name in sys.modules or not name.isidentifier() or (taken and not _is_file_of(path, taken.origin)):
+        name = f"_opmeter_plugin_{len(sys.modules)}"
+    module = types.ModuleType(name)
+    module.__file__ = path
+    with open(path, "rb") as file:
+        code = compile(file.read(), path, "exec", dont_inherit=True)
+    sys.modules[name] = module
+    try:
+        with _importable(os.path.dirname(path)):
+            exec(code, vars(module))
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def _module_of(path: str) -> types.ModuleType:
+    """The program's own module if it has imported the file. One that opmeter ran is run again after an edit."""
+    changed = os.stat(path).st_mtime_ns
+    if path not in _modules:
+        for module in list(sys.modules.values()):
+            if type(module) is types.ModuleType and _is_file_of(path, vars(module).get("__file__")):
+                return module
+    if path not in _modules or _modules[path][0] != changed:
+        _modules[path] = (changed, _run_file(path))
+    return _modules[path][1]
+
+
+def load_file(path: bytes) -> tuple["Source", ...]:
+    """The counters and instances at the top level of a file, and the classes that it defines and has no instance of."""
+    with _loading:
+        module = _module_of(os.fsdecode(path))
+    values, sources = list(vars(module).values()), []
+    # The file may have been run before the program imported opmeter.
+    for api in {_api(), _own_api}:
+        candidates = [*vars(module).get(api.COUNTERS, {}).values(), *values]
+        instances = {id(it): it for it in candidates if issubclass(type(it), api.Collector)}.values()
+        classes = {it: None for it in values if isinstance(it, type) and issubclass(it, api.Collector)}
+        bases = {base for it in [*classes, *map(type, instances)] for base in it.__mro__[1:]}
+        unused = [it for it in classes if it not in bases and it not in map(type, instances)]
+        own = [it for it in unused if it.__module__ == module.__name__]
+        sources += [Source(it, api) for it in [*instances, *own]]
+    if not sources:
+        raise Mistake("it has no collector: call `opmeter.counter`, or subclass `opmeter.Collector`, at its top level")
+    return tuple(sources)
+
+
+def load_object(number: bytes) -> tuple["Source", ...]:
+    handles = getattr(sys.modules.get("opmeter._config"), "HANDLES", {})
+    if int(number) not in handles:
+        raise Mistake("it is an object of another process; put it into a file, and name that as a plugin")
+    return (Source(handles[int(number)], _api()),)
+
+
+class Source:
+    """A class or an instance, from which each profiler gets its hooks."""
+
+    def __init__(self, subject: Any, api: Any) -> None:
+        self._subject, self._api = subject, api
+        is_class = isinstance(subject, type)
+        kind = subject if is_class else type(subject)
+        self._wants_call = any(getattr(kind, hook) is not getattr(api.Collector, hook) for hook in _HOOKS)
+        if not self._wants_call and kind.read is api.Collector.read:
+            raise Mistake(f"the class `{kind.__name__}` defines neither `read` nor `stop`")
+        parameters = inspect.signature(kind).parameters.values() if is_class else ()
+        self._defaults = {
+            it.name: it.default for it in parameters if it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL)
+        }
+        about = "" if kind is api.Counter else (kind.__doc__ or "").strip().partition("\n")[0]
+        options = [[name, _as_text(default), ""] for name, default in self._defaults.items()]
+        name = str(subject.name or kind.__name__.lower())
+        self.description = _encode({"name": name, "about": about, "options": options, "wants_call": self._wants_call})
+
+    def create(self, options: bytes) -> "Hooks":
+        collector = self._subject
+        if isinstance(collector, type):
+            collector = collector(
+                **{name: _parse(name, text, self._defaults[name]) for name, text in json.loads(options)}
+            )
+        return Hooks(collector, self._api, self._wants_call)
+
+
+def _encode(value: object) -> bytes:
+    return json.dumps(value, ensure_ascii=False).encode(errors="replace")
+
+
+def _as_text(default: object) -> str:
+    if default is None or default is inspect.Parameter.empty:
+        return ""
+    return str(default).lower() if isinstance(default, bool) else str(default)
+
+
+def _parse(name: str, text: str, default: object) -> object:
+    """An option gets the type of its default."""
+    try:
+        if isinstance(default, bool):
+            return {"true": True, "false": False}[text.strip().lower()]
+        return type(default)(text) if isinstance(default, int | float) else text
+    except (KeyError, ValueError):
+        raise Mistake(f"option `{name}` cannot be `{text}`: it is of the type {type(default).__name__}") from None
+
+
+class Hooks:
+    """One profiler's collector. `start` and `stop` return a tuple with a reading for each metric, unless `is_bare`."""
+
+    def __init__(self, collector: Any, api: Any, wants_call: bool) -> None:
+        self._api, self._metrics = api, collector.metrics
+        if not isinstance(self._metrics, list | tuple) or {type(it) for it in self._metrics} != {api.Metric}:
+            raise Mistake(f"its `metrics` must be a list of at least one `opmeter.Metric`, not {self._metrics!r}")
+        self._names = dict.fromkeys(metric.name for metric in self._metrics)
+        is_bare = type(collector) is api.Counter
+        if is_bare:
+            self._metrics = [_with_resolution(self._metrics[0], collector.function)]
+            self.start = self.stop = collector.function
+        elif wants_call:
+            self.start, self.stop = self._in_order(collector.start), self._in_order(collector.stop)
+        else:
+            self.start = self.stop = self._in_order(collector.read)
+        self.cancel = collector.cancel
+        metrics = [{**vars(it), "resolution": it.resolution and float(it.resolution)} for it in self._metrics]
+        self.description = _encode({"metrics": metrics, "is_bare": is_bare})
+
+    def _in_order(self, hook: Callable[..., Any]) -> Callable[..., tuple[object, ...]]:
+        names, nothing = self._names, (None,) * len(self._names)
+
+        def in_order(*call: object) -> tuple[object, ...]:
+            readings = hook(*call)
+            if readings is None:
+                return nothing
+            if type(readings) is dict or (type(readings) not in (int, float) and isinstance(readings, Mapping)):
+                if not readings.keys() <= names.keys():
+                    unknown = next(name for name in readings if name not in names)
+                    raise Mistake(f"it gave a reading for {unknown!r}, which is not among its metrics")
+                return tuple(map(readings.get, names))
+            if len(names) > 1:
+                raise Mistake(f"it has several metrics, so it must return a dict by their names, not {readings!r}")
+            return (readings,)
+
+        return in_order
+
+    def as_number(self, place: bytes, reading: Any) -> float:
+        """For a reading that is not plainly of its metric's type."""
+        metric = self._metrics[int(place)]
+        if not isinstance(reading, numbers.Number):
+            raise Mistake(f"its reading of `{metric.name}` is {reading!r:.80}, and not a number")
+        number: Any = reading
+        if not abs(number) < 2**63:
+            raise Mistake(f"its reading of `{metric.name}` is {reading}, which is out of range")
+        if metric.resolution is None and number != int(number):
+            raise Mistake(f"its reading of `{metric.name}` is {reading}; for fractions, give the metric a `resolution`")
+        return float(number) if metric.resolution else int(number)
+
+    def new_call(self, described: bytes) -> object:
+        fields = json.loads(described)
+        fields["layer"] = tuple(fields["layer"])
+        fields["attributes"] = types.MappingProxyType(dict(fields["attributes"]))
+        return self._api.Call(**fields)
+
+
+def _with_resolution(metric: Any, read: Callable[[], object]) -> Any:
+    """A first reading shows whether a counter has fractions."""
+    try:
+        first = read()
+    except Exception:
+        # What it reads may not be there yet. If it fails in a run too, that retires it.
+        return metric
+    if metric.resolution is None and isinstance(first, numbers.Number) and not isinstance(first, numbers.Integral):
+        return dataclasses.replace(metric, resolution=1e-9 if metric.unit == "s" else 1e-6)
+    return metric
+
+
+def explain(raised: BaseException) -> bytes | None:
+    """An exception in one line. `None` if it is a signal's, and so is meant for the program."""
+    frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(raised.__traceback__)]
+    if not _is_embedded and threading.current_thread() is threading.main_thread():
+        handlers = [getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()]
+        if isinstance(raised, KeyboardInterrupt) or any(code is it for code, _ in frames for it in handlers):
+            return None
+    text = str(raised) if isinstance(raised, Mistake) else f"{type(raised).__name__}: {raised}".removesuffix(": ")
+    places = [
+        f" ({os.path.basename(code.co_filename)}, line {line})"
+        for code, line in frames
+        if code.co_filename != "<opmeter>"
+    ]
+    return (text + "".join(places[:1])).encode(errors="replace")
