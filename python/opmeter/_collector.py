@@ -101,7 +101,7 @@ class Collector:
 class Counter(Collector):
     """What `counter` makes."""
 
-    def __init__(self, metric: Metric, read: Callable[[], float | None]) -> None:
+    def __init__(self, metric: Metric, read: Callable[[], float]) -> None:
         self.name, self.metrics, self.function = metric.name, [metric], read
 
     def read(self) -> Readings:
@@ -110,7 +110,7 @@ class Counter(Collector):
 
 def counter(
     name: str,
-    read: Callable[[], float | None],
+    read: Callable[[], float],
     *,
     unit: str = "count",
     description: str = "",

@@ -147,11 +147,11 @@ def test_a_counter_keeps_every_digit_of_its_numbers(readings, config, growth):
     ("read", "note"),
     [
         (lambda: 1 // 0, r"retired: ZeroDivisionError: .* \(test_collectors.py, line \d+\)"),
-        (lambda: sys.exit(3), "retired: SystemExit: 3"),
+        (map(lambda status: status and sys.exit(status), [0, 3]).__next__, "retired: SystemExit: 3"),
         (lambda: "12", "retired: its reading of `n` is '12', and not a number"),
         (lambda: 2**70, "retired: .* out of range"),
         (itertools.chain([0], itertools.repeat(0.5)).__next__, "retired: .* give the metric a `resolution`"),
-        (lambda: None, "gave no reading"),
+        (lambda: None, "retired: .* is None, and not a number"),
         (lambda: float("nan"), "out of range"),
         (itertools.count(0, -1).__next__, "went backwards"),
     ],
@@ -218,7 +218,7 @@ def test_a_collector_is_let_go_with_its_profiler():
 def test_the_executors_own_threads_call_it_while_other_python_threads_run():
     class PerThread(opmeter.Collector):
         metrics = (Metric("sevens", scope="thread"),)
-        local, threads = threading.local(), set()  # noqa: RUF012
+        local, threads = threading.local(), set()
 
         def read(self):
             self.threads.add(threading.get_native_id())
@@ -228,7 +228,11 @@ def test_the_executors_own_threads_call_it_while_other_python_threads_run():
     path = onnx_file("m.onnx", f"g (float[n] x) => (float[n] y) {{ {branches} \n y = Sum(b0, b1, b2, b3, b4, b5) }}")
     settings = options()
     settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    settings.execution_mode, settings.inter_op_num_threads, settings.intra_op_num_threads = ort.ORT_PARALLEL, 3, 2
+    settings.execution_mode, settings.inter_op_num_threads, settings.intra_op_num_threads = (
+        ort.ExecutionMode.ORT_PARALLEL,
+        3,
+        2,
+    )
     profiler = opmeter.ort.attach(settings, collectors=PerThread)
     session, inputs, done = ort.InferenceSession(path, settings), {"x": np.ones(8, "f")}, threading.Semaphore(0)
     callers = [threading.Thread(target=lambda: [session.run(None, inputs) for _ in range(30)]) for _ in range(3)]
@@ -317,7 +321,7 @@ def test_plugin_new_writes_one_that_passes_its_test_and_the_check():
     ("read", "failure"),
     [
         ("itertools.count(0, -1).__next__", "monotonic .*goes backwards"),
-        ("lambda: None", "slots .*gets no reading"),
+        ("lambda: None", "nesting .*not a number"),
         ("lambda: 1 // 0", "nesting .*ZeroDivisionError"),
     ],
 )

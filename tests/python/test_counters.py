@@ -108,7 +108,7 @@ def test_validate_catches_a_stuck_and_a_swapped_counter(read, expected):
     text = installed("doctor", "--validate", "--no-builtin", "--plugin", "p.py", status=int(is_wrong)).stdout
     # A clock may by chance tick as often as there are pages, but never stands still in the additions.
     found = verdicts(text)["page-faults"]
-    assert found == expected or "time" in read and found[1] == "WRONG"
+    assert found == expected or ("time" in read and found[1] == "WRONG")
     assert ("Do not trust: page-faults" in text) == is_wrong
 
 

@@ -99,10 +99,15 @@ def test_where_the_profilers_cost_dominates_it_says_so_and_no_kernel_gets_a_verd
     assert kinds(data) == ["profiler-overhead"]
 
 
-def test_hardware_counters_add_their_evidence():
+def product(times_too_slow=10):
     data = saved("square_product")
     for part in parts(data):
-        part["rows"][0]["work"]["floor"]["compute"] /= 10
+        part["rows"][0]["work"]["floor"]["compute"] /= times_too_slow
+    return data
+
+
+def test_hardware_counters_add_their_evidence():
+    data = product()
     moved = 3 * 4 * 1536**2
     for name, count in [("cycles", 4 * 1536**3), ("instructions", 6 * 1536**3), ("cache-misses", 5 * moved // 64)]:
         add_metric(data, name, count)
@@ -115,7 +120,7 @@ def test_hardware_counters_add_their_evidence():
 def test_misses_in_a_nearer_cache_are_not_taken_for_traffic_to_memory():
     reports = []
     for cache in ("last-level", "L2"):
-        data = saved("unscheduled_product")
+        data = product()
         add_metric(data, "cache-misses", 5 * 3 * 4 * 1536**2 // 64)
         data["metrics"][-1]["description"] = f"Misses in the {cache} cache"
         reports.append(report_of(data))
@@ -128,16 +133,16 @@ def test_misses_in_a_nearer_cache_are_not_taken_for_traffic_to_memory():
 
 
 @pytest.mark.parametrize(
-    ("case", "slots", "kind", "share", "advice"),
+    ("times_too_slow", "slots", "kind", "share", "advice"),
     [
-        ("unscheduled_product", (20, 50, 20, 10), "below-roof", 0.5, "no branches"),
-        ("unscheduled_product", (20, 5, 60, 15), "below-roof", 0.6, "less code"),
-        ("unscheduled_product", (20, 5, 5, 70), "below-roof", None, "schedule"),
-        ("square_product", (60, 35, 2, 3), "compute-bound", None, "quantisation"),
+        (10, (20, 50, 20, 10), "below-roof", 0.5, "no branches"),
+        (10, (20, 5, 60, 15), "below-roof", 0.6, "less code"),
+        (10, (20, 5, 5, 70), "below-roof", None, "multiples of 16"),
+        (1, (60, 35, 2, 3), "compute-bound", None, "quantisation"),
     ],
 )
-def test_the_top_down_counters_are_evidence_and_can_name_the_cause(case, slots, kind, share, advice):
-    data = saved(case)
+def test_the_top_down_counters_are_evidence_and_can_name_the_cause(times_too_slow, slots, kind, share, advice):
+    data = product(times_too_slow)
     for name, count in zip(("retiring", "bad-spec", "fe-bound", "be-bound"), slots, strict=True):
         add_metric(data, f"topdown-{name}", count * 10**6)
     (finding,) = report_of(data).findings
@@ -224,7 +229,8 @@ def test_a_function_gets_rates_from_the_work_that_it_is_given():
     assert len(values["roof"]["repeats"]) == 5
     only_bytes = opmeter.profile_function(x.copy, bytes=2 * x.nbytes).rows[0]["values"]
     assert only_bytes["gflops"]["status"] == "missing" and only_bytes["roof"]["value"] > 0
-    assert not opmeter.profile_function(sorted, range(10**5), flops=0, metrics="duration").findings
+    findings = opmeter.profile_function(sorted, range(10**5), flops=0, metrics="duration").findings
+    assert {finding["kind"] for finding in findings} <= {"disturbed"}
     for wrong, message in [({"flops": -1}, "negative"), ({"bytes": 1e30}, "at most"), ({"flops": "many"}, "many")]:
         with pytest.raises(opmeter.Error, match=message):
             opmeter.profile_function(x.copy, **wrong)

@@ -40,7 +40,8 @@ def remote_vm(remote, name):
 
 def test_a_collector_in_python_goes_to_the_remote_as_a_file_and_not_as_an_object(server):
     Path("mine.py").write_text(
-        "import os, opmeter\nclass Mine(opmeter.Collector):\n read = lambda _: os.getpid()\n metrics = [opmeter.Metric('pid', 'gauge', aggregation='max')]"
+        "import os, opmeter\nclass Mine(opmeter.Collector):\n read = lambda _: os.getpid()\n"
+        " metrics = [opmeter.Metric('pid', 'gauge', aggregation='max')]"
     )
     remote = rpc.connect(HOST, server.port)
     vm, inputs = remote_vm(remote, "mlp")

@@ -8,7 +8,7 @@ mod loops;
 
 use expect::{Expectation, HARDWARE, Quantity, SIMULATED};
 use kernels::{Kernel, Ready};
-use opmeter_core::report::Metric;
+use opmeter_core::report::{Metric, WALL_CLOCK};
 use opmeter_core::{Config, Error, ErrorKind, Profiler, Report, Result};
 use std::ops::RangeInclusive;
 
@@ -98,6 +98,8 @@ pub fn validate(config: Config, counters: Counters, caches: &[u64]) -> Result<Va
             .extend(subject.expectations.iter().map(|expectation| check(&report, subject.name, expectation)));
     }
     validation.notes = report.notes;
+    // No check needs the time.
+    validation.notes.retain(|note| !note.starts_with(WALL_CLOCK));
     if counters == Counters::Real {
         compare_read_paths(&config, caches, &mut validation)?;
     }

@@ -75,7 +75,9 @@ impl PythonReader {
             return self.write(gil, 0, &readings, &mut slots[0]);
         }
         for (place, (reading, slot)) in readings.items().zip(slots).enumerate() {
-            self.write(gil, place, &reading, slot)?;
+            if !reading.is_none() {
+                self.write(gil, place, &reading, slot)?;
+            }
         }
         Ok(())
     }
@@ -91,7 +93,7 @@ impl PythonReader {
             Some(_) => number.float().map(|number| slot.set_float(number)),
             None => number.integer().map(|number| slot.set_signed(number)),
         };
-        if !reading.is_none() && set(reading).is_none() {
+        if set(reading).is_none() {
             let place = gil.bytes(place.to_string().as_bytes())?;
             set(&self.hooks.object.get(gil).attribute(c"as_number")?.call([&place, reading])?);
         }

@@ -5,13 +5,14 @@ use super::log::{Log, Named, Readings};
 use super::state::{Recorder, id_of, record_of};
 use crate::executor::Naming;
 use crate::lock::lock;
+use crate::note::Note;
 use crate::plan::Column;
 use crate::quantiles::median;
 use crate::quiet::Window;
 use crate::session::Overhead;
 use crate::site::{SiteData, SiteId};
 use opmeter_sdk::abi::{OPMETER_COST_HEAVY, OpmeterSite, OpmeterSlot};
-use opmeter_sdk::host::Reading;
+use opmeter_sdk::host::{Gap, Reading};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -54,10 +55,21 @@ impl Recorder {
         guard.0 = None;
         drop(guard);
         self.log.stop(1, site, id_of(site));
-        let plan = &self.session.plan;
+        let (session, plan) = (&self.session, &self.session.plan);
         self.log.drain(|events| {
             let (start, stop) = events.split_at(plan.width);
-            plan.passes[pass].columns.iter().map(|column| column.decoder.read(start, stop).ok()).collect()
+            let mut values = Vec::new();
+            for column in &plan.passes[pass].columns {
+                let reading = column.decoder.read(start, stop);
+                // A collector may leave a slot unwritten on purpose.
+                if let (Err(gap), Readings::Reported) = (reading, readings)
+                    && gap != Gap::Unwritten
+                {
+                    session.note_about_runs(Note::ValuesMissing { metric: plan.name_of(column), gap });
+                }
+                values.push(reading.ok());
+            }
+            values
         })
     }
 
