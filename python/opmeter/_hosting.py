@@ -6,9 +6,11 @@ What it passes and gets back is bytes of JSON, or objects that it only hands on.
 
 import atexit
 import dataclasses
+import decimal
 import importlib.util
 import inspect
 import json
+import math
 import numbers
 import os
 import signal
@@ -144,8 +146,8 @@ class Source:
         self._subject, self._api = subject, api
         is_class = isinstance(subject, type)
         kind = subject if is_class else type(subject)
-        self._wants_call = any(getattr(kind, hook) is not getattr(api.Collector, hook) for hook in _HOOKS)
-        if not self._wants_call and kind.read is api.Collector.read:
+        wants_call = any(_own_method(subject, hook, api) for hook in _HOOKS)
+        if not wants_call and not _own_method(subject, "read", api):
             raise Mistake(f"the class `{kind.__name__}` defines neither `read` nor `stop`")
         parameters = inspect.signature(kind).parameters.values() if is_class else ()
         self._defaults = {
@@ -154,7 +156,7 @@ class Source:
         about = "" if kind is api.Counter else (kind.__doc__ or "").strip().partition("\n")[0]
         options = [[name, _as_text(default), ""] for name, default in self._defaults.items()]
         name = str(subject.name or kind.__name__.lower())
-        self.description = _encode({"name": name, "about": about, "options": options, "wants_call": self._wants_call})
+        self.description = _encode({"name": name, "about": about, "options": options, "wants_call": wants_call})
 
     def create(self, options: bytes) -> "Hooks":
         collector = self._subject
@@ -162,7 +164,7 @@ class Source:
             collector = collector(
                 **{name: _parse(name, text, self._defaults[name]) for name, text in json.loads(options)}
             )
-        return Hooks(collector, self._api, self._wants_call)
+        return Hooks(collector, self._api)
 
 
 def _encode(value: object) -> bytes:
@@ -186,60 +188,66 @@ def _parse(name: str, text: str, default: object) -> object:
 
 
 class Hooks:
-    """One profiler's collector. `start` and `stop` return a tuple with a reading for each metric, unless `is_bare`."""
+    """One profiler's collector. The native half calls `start`, `stop` and `cancel`, each of which may be `None`."""
 
-    def __init__(self, collector: Any, api: Any, wants_call: bool) -> None:
+    def __init__(self, collector: Any, api: Any) -> None:
         self._api, self._metrics = api, collector.metrics
         if not isinstance(self._metrics, list | tuple) or {type(it) for it in self._metrics} != {api.Metric}:
             raise Mistake(f"its `metrics` must be a list of at least one `opmeter.Metric`, not {self._metrics!r}")
-        self._names = dict.fromkeys(metric.name for metric in self._metrics)
-        is_bare = type(collector) is api.Counter
-        if is_bare:
+        self.names = tuple(metric.name for metric in self._metrics)
+        is_counter = type(collector) is api.Counter
+        read = collector.function if is_counter else _own_method(collector, "read", api)
+        if is_counter:
             self._metrics = [_with_resolution(self._metrics[0], collector.function)]
-            self.start = self.stop = collector.function
-        elif wants_call:
-            self.start, self.stop = self._in_order(collector.start), self._in_order(collector.stop)
-        else:
-            self.start = self.stop = self._in_order(collector.read)
-        self.cancel = collector.cancel
-        metrics = [{**vars(it), "resolution": it.resolution and float(it.resolution)} for it in self._metrics]
-        self.description = _encode({"metrics": metrics, "is_bare": is_bare})
+        start, stop, self.cancel = (_own_method(collector, hook, api) for hook in _HOOKS)
+        self.start, self.stop = start or read, stop or read
+        self.description = _encode(
+            {
+                "metrics": [{**vars(it), "resolution": it.resolution and float(it.resolution)} for it in self._metrics],
+                "start_takes_call": start is not None,
+                "stop_takes_call": stop is not None,
+                "must_give_reading": is_counter,
+            }
+        )
 
-    def _in_order(self, hook: Callable[..., Any]) -> Callable[..., tuple[object, ...]]:
-        names, nothing = self._names, (None,) * len(self._names)
-
-        def in_order(*call: object) -> tuple[object, ...]:
-            readings = hook(*call)
-            if readings is None:
-                return nothing
-            if type(readings) is dict or (type(readings) not in (int, float) and isinstance(readings, Mapping)):
-                if not readings.keys() <= names.keys():
-                    unknown = next(name for name in readings if name not in names)
-                    raise Mistake(f"it gave a reading for {unknown!r}, which is not among its metrics")
-                return tuple(map(readings.get, names))
-            if len(names) > 1:
-                raise Mistake(f"it has several metrics, so it must return a dict by their names, not {readings!r}")
-            return (readings,)
-
-        return in_order
-
-    def as_number(self, place: bytes, reading: Any) -> float:
-        """For a reading that is not plainly of its metric's type."""
-        metric = self._metrics[int(place)]
-        if not isinstance(reading, numbers.Number):
-            raise Mistake(f"its reading of `{metric.name}` is {reading!r:.80}, and not a number")
-        number: Any = reading
-        if not abs(number) < 2**63:
-            raise Mistake(f"its reading of `{metric.name}` is {reading}, which is out of range")
-        if metric.resolution is None and number != int(number):
-            raise Mistake(f"its reading of `{metric.name}` is {reading}; for fractions, give the metric a `resolution`")
-        return float(number) if metric.resolution else int(number)
+    def in_order(self, readings: Any) -> tuple[float | None, ...]:
+        """A number of the right type, or `None`, for each metric. The native half needs it only for what is unusual."""
+        if not isinstance(readings, Mapping):
+            if len(self.names) > 1:
+                raise Mistake(f"it has several metrics, so it must return a dict by their names, not {readings!r:.80}")
+            return (_as_number(self._metrics[0], readings),)
+        for name in readings:
+            if name not in self.names:
+                raise Mistake(f"it gave a reading for {name!r}, which is not among its metrics")
+        return tuple(
+            None if readings.get(it.name) is None else _as_number(it, readings[it.name]) for it in self._metrics
+        )
 
     def new_call(self, described: bytes) -> object:
         fields = json.loads(described)
         fields["layer"] = tuple(fields["layer"])
         fields["attributes"] = types.MappingProxyType(dict(fields["attributes"]))
         return self._api.Call(**fields)
+
+
+def _own_method(collector: Any, name: str, api: Any) -> Any:
+    """`None` unless the collector, or its class, defines it."""
+    method = getattr(collector, name)
+    return None if getattr(method, "__func__", method) is getattr(api.Collector, name) else method
+
+
+def _as_number(metric: Any, reading: Any) -> float:
+    # numpy's arrays of one element, and its booleans.
+    number = reading.item() if getattr(reading, "size", None) == 1 else reading
+    if not isinstance(number, numbers.Real | decimal.Decimal):
+        raise Mistake(f"its reading of `{metric.name}` is {reading!r:.80}, and not a number")
+    if not abs(float(number)) < 2**63:
+        raise Mistake(f"its reading of `{metric.name}` is {reading}, which is out of range")
+    if metric.resolution:
+        return float(number)
+    if number != math.trunc(number):
+        raise Mistake(f"its reading of `{metric.name}` is {reading}; for fractions, give the metric a `resolution`")
+    return math.trunc(number)
 
 
 def _with_resolution(metric: Any, read: Callable[[], object]) -> Any:

@@ -35,6 +35,7 @@ macro_rules! api {
 
 api! {
     none = "_Py_NoneStruct": Raw,
+    dict_type = "PyDict_Type": Raw,
     is_initialized = "Py_IsInitialized": unsafe extern "C" fn() -> c_int,
     initialize = "Py_InitializeEx": unsafe extern "C" fn(c_int),
     set_program_name = "Py_SetProgramName": unsafe extern "C" fn(*const c_void),
@@ -53,6 +54,8 @@ api! {
     type_of = "PyObject_Type": unsafe extern "C" fn(Raw) -> Raw,
     as_integer = "PyLong_AsLongLong": unsafe extern "C" fn(Raw) -> i64,
     as_float = "PyFloat_AsDouble": unsafe extern "C" fn(Raw) -> f64,
+    dict_item = "PyDict_GetItem": unsafe extern "C" fn(Raw, Raw) -> Raw,
+    dict_size = "PyDict_Size": unsafe extern "C" fn(Raw) -> isize,
     tuple_item = "PyTuple_GetItem": unsafe extern "C" fn(Raw, isize) -> Raw,
     tuple_size = "PyTuple_Size": unsafe extern "C" fn(Raw) -> isize,
     new_bytes = "PyBytes_FromStringAndSize": unsafe extern "C" fn(*const u8, isize) -> Raw,
@@ -68,7 +71,7 @@ api! {
     set_error = "PyErr_SetObject": unsafe extern "C" fn(Raw, Raw),
 }
 
-// SAFETY: `none` is only compared, or used with the GIL held.
+// SAFETY: its objects are only compared, or used with the GIL held.
 unsafe impl Send for Api {}
-// SAFETY: it is never changed, and `none` is only compared, or used with the GIL held.
+// SAFETY: it is never changed, and its objects are only compared, or used with the GIL held.
 unsafe impl Sync for Api {}

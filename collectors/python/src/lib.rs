@@ -1,22 +1,24 @@
 //! Collectors that are written in Python. Not a public interface.
 //!
 //! To the host, each is a plugin with the same C table as any other. `hosting` runs the Python half of this crate, in
-//! the `interpreter` of the process or in one that is started for it; a `reader` calls the hooks.
+//! the `interpreter` of the process or in one that is started for it; a `reader` calls the `hooks`.
 
 mod api;
 mod declared;
 mod gate;
+mod hooks;
 mod hosting;
 mod interpreter;
 mod object;
 mod reader;
 
 use declared::Declared;
+use hooks::Hooks;
 use hosting::{Hosting, IS_ENDING};
 use object::{Gil, Kept};
 use opmeter_sdk::host::{Plugin, Seed};
 use opmeter_sdk::{Collector, Context, Cost, Error, Result, Setup, entry};
-use reader::{Hooks, PythonReader};
+use reader::PythonReader;
 use serde::Deserialize;
 use std::ffi::CStr;
 use std::os::unix::ffi::OsStrExt;
@@ -56,12 +58,6 @@ struct AboutSource {
     wants_call: bool,
 }
 
-#[derive(Deserialize)]
-struct AboutHooks {
-    metrics: Vec<Declared>,
-    is_bare: bool,
-}
-
 fn load(function: &CStr, argument: &[u8], measured: Measured) -> Result<Vec<Plugin>, String> {
     let hosting = Hosting::get()?;
     let gil = Gil::take(hosting.interpreter).ok_or(IS_ENDING)?;
@@ -91,7 +87,7 @@ impl<const WANTS_CALL: bool> Collector for Python<WANTS_CALL> {
         let seed = unsafe { &*std::ptr::with_exposed_provenance::<Seed>(setup.seed()) };
         let subject: &dyn std::any::Any = &*seed.subject;
         let source = subject.downcast_ref::<Source>().context("it was not loaded from Python")?;
-        let hooks = create_hooks(source, &serde_json::to_vec(&seed.options)?, WANTS_CALL).map_err(Error::msg)?;
+        let hooks = create_hooks(source, &serde_json::to_vec(&seed.options)?).map_err(Error::msg)?;
         let is_named = hooks.metrics.iter().any(|metric| setup.is_named(&metric.name));
         for metric in hooks.metrics.iter().map(Declared::metric) {
             setup.declare(if source.measured == Measured::Always && !is_named { metric.always() } else { metric });
@@ -104,13 +100,9 @@ impl<const WANTS_CALL: bool> Collector for Python<WANTS_CALL> {
     }
 }
 
-fn create_hooks(source: &Source, options: &[u8], wants_call: bool) -> Result<Hooks, String> {
+fn create_hooks(source: &Source, options: &[u8]) -> Result<Hooks, String> {
     let hosting = Hosting::get()?;
     let gil = Gil::take(hosting.interpreter).ok_or(IS_ENDING)?;
-    let cause = |exception| hosting.cause(&gil, exception);
-    let object = source.object.get(&gil).ask(c"create", options).map_err(cause)?;
-    let AboutHooks { metrics, is_bare } = hosting.description(&gil, &object)?;
-    let start = object.attribute(c"start").map_err(cause)?.keep();
-    let stop = object.attribute(c"stop").map_err(cause)?.keep();
-    Ok(Hooks { hosting, object: object.keep(), start, stop, metrics, is_bare, wants_call })
+    let object = source.object.get(&gil).ask(c"create", options).map_err(|exception| hosting.cause(&gil, exception))?;
+    Hooks::new(hosting, &gil, object)
 }

@@ -143,8 +143,24 @@ impl<'gil> Object<'gil> {
         self.attribute(method)?.call([&self.gil.bytes(bytes)?])
     }
 
-    /// There are none unless it is a tuple.
+    /// `None` unless it is a `dict`, and of no subclass.
     #[inline]
+    pub fn dict_size(&self) -> Option<usize> {
+        // SAFETY: the GIL is held, and every object has a type.
+        let kind = Object { gil: self.gil, raw: unsafe { (self.gil.api.type_of)(self.raw) } };
+        // SAFETY: the GIL is held, and it is a dict.
+        (kind.raw == self.gil.api.dict_type).then(|| unsafe { (self.gil.api.dict_size)(self.raw) } as usize)
+    }
+
+    /// `None` unless it is a dict with this key.
+    #[inline]
+    pub fn dict_item(&self, key: &Object<'_>) -> Option<Object<'gil>> {
+        // SAFETY: the GIL is held. This function raises nothing.
+        let item = unsafe { (self.gil.api.dict_item)(self.raw, key.raw) };
+        (!item.is_null()).then(|| self.gil.share(item))
+    }
+
+    /// There are none unless it is a tuple.
     pub fn items(&self) -> impl Iterator<Item = Object<'gil>> {
         // SAFETY: the GIL is held.
         let size = unsafe { (self.gil.api.tuple_size)(self.raw) };

@@ -1,28 +1,15 @@
-//! The hooks: taking the GIL, calling Python, and writing what it returns into slots.
+//! One thread's hooks: taking the GIL, and calling Python with the call.
 
-use crate::declared::Declared;
-use crate::hosting::{Failure, Hosting};
-use crate::object::{Gil, Kept, Object, Outcome};
+use crate::hooks::{Hook, Hooks};
+use crate::hosting::Failure;
+use crate::object::{Gil, Kept, Outcome};
+use hashbrown::HashMap;
 use opmeter_sdk::{Call, Reader, Result, Slot, bail};
 use serde_json::json;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 /// The most `opmeter.Call` objects that a thread keeps.
 const MOST_CALLS: usize = 1 << 16;
-
-/// One profiler's collector: a `Hooks` of `_hosting.py`, with its attributes at hand.
-pub struct Hooks {
-    pub hosting: &'static Hosting,
-    pub object: Kept,
-    pub start: Kept,
-    pub stop: Kept,
-    pub metrics: Vec<Declared>,
-    /// Whether a hook returns its one reading as it is, and not in a tuple.
-    pub is_bare: bool,
-    /// Whether a hook takes the call.
-    pub wants_call: bool,
-}
 
 /// All that an `opmeter.Call` is made from. The addresses of text stand for it, since it lasts as long as the profiler.
 #[derive(PartialEq, Eq, Hash)]
@@ -33,87 +20,26 @@ struct CallKey {
     model_phase_and_node: Option<[usize; 3]>,
 }
 
-pub struct PythonReader {
-    hooks: Arc<Hooks>,
-    calls: HashMap<CallKey, Kept>,
-    /// `cancel` cannot fail, so the next hook does in its place.
-    fault_in_cancel: Option<String>,
-}
+/// The `opmeter.Call` objects that were made so far. Making one costs far more than a hook.
+#[derive(Default)]
+struct Calls(HashMap<CallKey, Kept>);
 
-impl PythonReader {
-    pub fn new(hooks: Arc<Hooks>) -> Self {
-        Self { hooks, calls: HashMap::new(), fault_in_cancel: None }
-    }
-
-    fn call_object<'gil>(&mut self, gil: &'gil Gil, call: &Call) -> Outcome<'gil> {
+impl Calls {
+    fn get<'gil>(&mut self, gil: &'gil Gil, hooks: &Hooks, call: &Call) -> Outcome<'gil> {
         let key = CallKey {
             site: call.site().map(|site| site.id()),
             depth: call.depth(),
             is_measured: call.is_measured(),
             model_phase_and_node: call.raw_1_1().map(|raw| [raw.model.addr(), raw.phase.addr(), raw.node.addr()]),
         };
-        if let Some(known) = self.calls.get(&key) {
+        if let Some(known) = self.0.get(&key) {
             return Ok(known.get(gil));
         }
-        if self.calls.len() == MOST_CALLS {
-            self.calls.clear();
+        if self.0.len() == MOST_CALLS {
+            self.0.clear();
         }
-        let made = self.hooks.object.get(gil).ask(c"new_call", describe(call).as_bytes())?;
-        Ok(self.calls.entry(key).or_insert(made.keep()).get(gil))
-    }
-
-    /// The error is the exception.
-    fn read<'gil>(
-        &mut self,
-        gil: &'gil Gil,
-        hook: Object<'gil>,
-        call: &Call,
-        slots: &mut [Slot],
-    ) -> Result<(), Object<'gil>> {
-        let readings = if self.hooks.wants_call { hook.call([&self.call_object(gil, call)?]) } else { hook.call([]) }?;
-        if self.hooks.is_bare {
-            return self.write(gil, 0, &readings, &mut slots[0]);
-        }
-        for (place, (reading, slot)) in readings.items().zip(slots).enumerate() {
-            if !reading.is_none() {
-                self.write(gil, place, &reading, slot)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn write<'gil>(
-        &self,
-        gil: &'gil Gil,
-        place: usize,
-        reading: &Object<'gil>,
-        slot: &mut Slot,
-    ) -> Result<(), Object<'gil>> {
-        let mut set = |number: &Object<'_>| match self.hooks.metrics[place].resolution {
-            Some(_) => number.float().map(|number| slot.set_float(number)),
-            None => number.integer().map(|number| slot.set_signed(number)),
-        };
-        if set(reading).is_none() {
-            let place = gil.bytes(place.to_string().as_bytes())?;
-            set(&self.hooks.object.get(gil).attribute(c"as_number")?.call([&place, reading])?);
-        }
-        Ok(())
-    }
-
-    /// The slots stay missing while Python is ending, or while an interruption is on its way.
-    fn hook(&mut self, pick: fn(&Hooks) -> &Kept, call: &Call, slots: &mut [Slot]) -> Result<()> {
-        if let Some(why) = self.fault_in_cancel.take() {
-            bail!(why);
-        }
-        let hosting = self.hooks.hosting;
-        let Some(gil) = Gil::take(hosting.interpreter) else { return Ok(()) };
-        let hook = pick(&self.hooks).get(&gil);
-        if let Err(exception) = self.read(&gil, hook, call, slots)
-            && let Failure::Fault(why) = hosting.failure(&gil, exception)
-        {
-            bail!(why);
-        }
-        Ok(())
+        let made = hooks.object.get(gil).ask(c"new_call", describe(call).as_bytes())?;
+        Ok(self.0.entry(key).or_insert(made.keep()).get(gil))
     }
 }
 
@@ -130,25 +56,53 @@ fn describe(call: &Call) -> String {
     fields.to_string()
 }
 
+pub struct PythonReader {
+    hooks: Arc<Hooks>,
+    calls: Calls,
+    /// `cancel` cannot fail, so the next hook does in its place.
+    fault_in_cancel: Option<opmeter_sdk::Error>,
+}
+
+impl PythonReader {
+    pub fn new(hooks: Arc<Hooks>) -> Self {
+        Self { hooks, calls: Calls::default(), fault_in_cancel: None }
+    }
+
+    /// With no slots, what the hook returns is dropped. They stay missing while Python is ending, or while an
+    /// interruption is on its way to the program.
+    fn run(&mut self, pick: fn(&Hooks) -> &Option<Hook>, call: &Call, slots: Option<&mut [Slot]>) -> Result<()> {
+        if let Some(fault) = self.fault_in_cancel.take() {
+            return Err(fault);
+        }
+        let hooks = &*self.hooks;
+        let Some(hook) = pick(hooks) else { return Ok(()) };
+        let Some(gil) = Gil::take(hooks.hosting.interpreter) else { return Ok(()) };
+        let function = hook.function.get(&gil);
+        let readings = if hook.takes_call {
+            self.calls.get(&gil, hooks, call).and_then(|call| function.call([&call]))
+        } else {
+            function.call([])
+        };
+        let written = readings.and_then(|readings| slots.map_or(Ok(()), |slots| hooks.write(&gil, &readings, slots)));
+        if let Err(exception) = written
+            && let Failure::Fault(why) = hooks.hosting.failure(&gil, exception)
+        {
+            bail!(why);
+        }
+        Ok(())
+    }
+}
+
 impl Reader for PythonReader {
     fn start(&mut self, call: &Call, slots: &mut [Slot]) -> Result<()> {
-        self.hook(|hooks| &hooks.start, call, slots)
+        self.run(|hooks| &hooks.start, call, Some(slots))
     }
 
     fn stop(&mut self, call: &Call, slots: &mut [Slot]) -> Result<()> {
-        self.hook(|hooks| &hooks.stop, call, slots)
+        self.run(|hooks| &hooks.stop, call, Some(slots))
     }
 
     fn cancel(&mut self, call: &Call) {
-        let hosting = self.hooks.hosting;
-        let Some(gil) = self.hooks.wants_call.then(|| Gil::take(hosting.interpreter)).flatten() else { return };
-        let cancelled = self
-            .call_object(&gil, call)
-            .and_then(|call| self.hooks.object.get(&gil).attribute(c"cancel")?.call([&call]));
-        if let Err(exception) = cancelled
-            && let Failure::Fault(why) = hosting.failure(&gil, exception)
-        {
-            self.fault_in_cancel = Some(why);
-        }
+        self.fault_in_cancel = self.run(|hooks| &hooks.cancel, call, None).err();
     }
 }

@@ -116,7 +116,7 @@ impl Recorder {
             }
             self.log.drain(|_| ());
             if !self.session.plan.members[member].is_retired.load(Relaxed) {
-                lock(&self.session.collector_costs)[member] = median(times.into_iter());
+                lock(&self.session.collector_costs)[member] = median(times);
             }
         }
     }
