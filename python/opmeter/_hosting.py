@@ -245,9 +245,10 @@ def _as_number(metric: Any, reading: Any) -> float:
         raise Mistake(f"its reading of `{metric.name}` is {reading}, which is out of range")
     if metric.resolution:
         return float(number)
-    if number != math.trunc(number):
+    whole: Any = math.trunc(number)
+    if number != whole:
         raise Mistake(f"its reading of `{metric.name}` is {reading}; for fractions, give the metric a `resolution`")
-    return math.trunc(number)
+    return int(whole)
 
 
 def _with_resolution(metric: Any, read: Callable[[], object]) -> Any:
