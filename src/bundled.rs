@@ -1,6 +1,6 @@
 //! The collectors, derived metrics and findings that every front end has.
 
-use opmeter_core::{Bundled, Explainer, Formula, Language};
+use opmeter_core::{Bundled, Explainer, Family, Formula, Language};
 use opmeter_sdk::entry;
 
 inventory::submit!(Bundled { rank: 0, entry: entry!(opmeter_time::Time) });
@@ -18,7 +18,7 @@ inventory::submit!(Language {
 });
 
 const fn on_request(name: &'static str, unit: &'static str, expression: &'static str) -> Formula {
-    Formula { name, unit, expression, is_default: false, family: None }
+    Formula { name, unit, expression, is_default: false }
 }
 
 inventory::submit!(Formula { is_default: true, ..on_request("ipc", "ratio", "{instructions} / {cycles}") });
@@ -26,26 +26,22 @@ inventory::submit!(on_request("cache-miss-rate", "%", "100 * {cache-misses} / {c
 inventory::submit!(on_request("l1d-miss-rate", "%", "100 * {L1-dcache-load-misses} / {L1-dcache-loads}"));
 inventory::submit!(on_request("branch-miss-rate", "%", "100 * {branch-misses} / {branches}"));
 
-macro_rules! share_of_slots {
-    ($name:literal, $event:literal) => {
-        inventory::submit!(Formula {
-            family: Some("topdown"),
-            ..on_request(
-                $name,
-                "%",
-                concat!(
-                    "100 * {",
-                    $event,
-                    "} / ({topdown-retiring} + {topdown-bad-spec} + {topdown-fe-bound} + {topdown-be-bound})"
-                )
-            )
-        });
+macro_rules! top_down {
+    ($($name:literal from $event:literal,)+) => {
+        inventory::submit!(Family { name: "topdown", members: &[$($name),+] });
+        $(inventory::submit!(on_request(
+            $name,
+            "%",
+            concat!("100 * {", $event, "} / ({topdown-retiring} + {topdown-bad-spec} + {topdown-fe-bound} + {topdown-be-bound})")
+        ));)+
     };
 }
-share_of_slots!("topdown.retiring", "topdown-retiring");
-share_of_slots!("topdown.bad-speculation", "topdown-bad-spec");
-share_of_slots!("topdown.frontend-bound", "topdown-fe-bound");
-share_of_slots!("topdown.backend-bound", "topdown-be-bound");
+top_down! {
+    "topdown.retiring" from "topdown-retiring",
+    "topdown.bad-speculation" from "topdown-bad-spec",
+    "topdown.frontend-bound" from "topdown-fe-bound",
+    "topdown.backend-bound" from "topdown-be-bound",
+}
 
 // For a user's own executor. Executors that count work compute `bandwidth` from `work.bytes` instead.
 inventory::submit!(on_request("bandwidth", "GB/s", "{tensors.bytes} / {duration}"));

@@ -2,13 +2,14 @@
 
 use crate::args::Doctor;
 use crate::invocation::Invocation;
-use crate::output::print;
+use crate::output::{Stream, print};
 use crate::signals::tie_to_this_process;
 use crate::simulate::Launch;
 use anyhow::Result;
-use opmeter_report::{grid, printable, size};
+use opmeter_report::{grid, size, wrap};
 use opmeter_validate::{Check, Counters, Validation};
 use procfs::{CpuInfo, Current};
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 use std::ffi::OsString;
 
 /// Exits with 1 if a counter is wrong.
@@ -22,20 +23,32 @@ pub fn validate(flags: &Doctor, invocation: &Invocation, arguments: &[OsString])
         launch.check(status)?;
         return Ok(status.code().map_or(1, |code| code as u8));
     }
+    let cpu = stay_on_this_cpu();
     let (counters, caches) = if flags.simulate {
         (Counters::Simulated, opmeter_sim::cache_sizes(|key| Some(settings.collectors.get("sim")?.get(key)?)))
     } else {
-        (Counters::Real, Vec::from_iter(opmeter_work::caches(1).iter().map(|cache| cache.bytes)))
+        (Counters::Real, Vec::from_iter(opmeter_work::caches_of(cpu, 1).iter().map(|cache| cache.bytes)))
     };
     let validation = opmeter_validate::validate(config, counters, &caches)?;
     let parts =
-        [machine(counters, &caches), table(&validation.checks), unchecked(&validation), verdict(&validation.checks)];
+        [machine(counters, cpu, &caches), table(&validation.checks), unchecked(&validation), verdict(&validation)];
     print(&Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n"))?;
     Ok(u8::from(!validation.checks.iter().all(Check::holds)))
 }
 
+/// Core types differ in their caches and counters, so one is checked at a time. Returns the CPU's number.
+fn stay_on_this_cpu() -> usize {
+    let (cpu, mut set) = (sched_getcpu(), CpuSet::new());
+    if cpu < CpuSet::MAX_CPU {
+        set.set(cpu);
+        // Where a sandbox forbids it, the thread may move, which matters only on a hybrid CPU.
+        let _ = sched_setaffinity(None, &set);
+    }
+    cpu
+}
+
 /// What a reader of a bug report needs to know.
-fn machine(counters: Counters, caches: &[u64]) -> String {
+fn machine(counters: Counters, on_cpu: usize, caches: &[u64]) -> String {
     const FIELDS: [&str; 6] = ["model name", "cpu family", "model", "stepping", "CPU implementer", "CPU part"];
     let mut cpus = Vec::new();
     if counters == Counters::Simulated {
@@ -51,7 +64,7 @@ fn machine(counters: Counters, caches: &[u64]) -> String {
     }
     let setting = |name: &str| std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or("unknown".into());
     format!(
-        "opmeter {}, Linux {}, perf_event_paranoid {}\nCPU: {}\nCaches: {}\n",
+        "opmeter {}, Linux {}, perf_event_paranoid {}\nCPU: {}\nChecked on CPU {on_cpu}, with caches of {}\n",
         env!("CARGO_PKG_VERSION"),
         setting("osrelease").trim(),
         setting("perf_event_paranoid").trim(),
@@ -90,26 +103,36 @@ fn unchecked(validation: &Validation) -> String {
     }
     let mut text = String::new();
     for (cause, events) in by_cause {
-        text += &format!("n/a: {}\n     {}\n", events.join("; "), printable(cause));
+        text += &paragraph(&format!("n/a: {}: {cause}", events.join("; ")));
     }
     for note in &validation.notes {
-        text += &format!("note: {}\n", printable(note));
+        text += &paragraph(&format!("note: {note}"));
     }
     text
 }
 
-fn verdict(checks: &[Check]) -> String {
+fn paragraph(text: &str) -> String {
+    wrap(text, Stream::Stdout.width())
+}
+
+fn verdict(validation: &Validation) -> String {
     let (mut right, mut wrong) = (Vec::new(), Vec::new());
-    for of_event in checks.chunk_by(|a, b| a.event == b.event) {
+    for of_event in validation.checks.chunk_by(|a, b| a.event == b.event) {
         let events = if of_event.iter().all(Check::holds) { &mut right } else { &mut wrong };
         events.push(&*of_event[0].event);
     }
-    let mut text = format!("Trust: {}\n", if right.is_empty() { "nothing".into() } else { right.join("; ") });
+    let mut text = String::new();
+    if !right.is_empty() {
+        text += &paragraph(&format!("Trust: {}", right.join("; ")));
+    }
+    if !validation.unchecked.is_empty() {
+        text += &format!("Not checked: the {} events that are n/a above\n", validation.unchecked.len());
+    } else if validation.checks.is_empty() {
+        text += "Nothing was checked: no collector has a metric that there is a kernel for, such as `instructions`\n";
+    }
     if !wrong.is_empty() {
-        text += &format!(
-            "Do not trust: {}\nIf that stays so on an idle machine, please send all of this with a bug report.\n",
-            wrong.join("; ")
-        );
+        text += &paragraph(&format!("Do not trust: {}", wrong.join("; ")));
+        text += "If that stays so on an idle machine, please send all of this with a bug report.\n";
     }
     text
 }

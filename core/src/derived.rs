@@ -21,9 +21,18 @@ pub struct Formula {
     pub expression: &'static str,
     /// Shown unasked when the default metrics hold its inputs.
     pub is_default: bool,
-    /// A name that asks for it with others, such as `topdown`. A plugin's metric of either name keeps that name.
-    pub family: Option<&'static str>,
 }
+
+/// A name that asks for several formulas, which a front end registers with `inventory`. A plugin's metric that has
+/// this name, or that of a member, keeps it.
+pub struct Family {
+    /// Such as `topdown`.
+    pub name: &'static str,
+    /// In the order of their columns.
+    pub members: &'static [&'static str],
+}
+
+inventory::collect!(Family);
 
 inventory::collect!(Formula);
 

@@ -45,7 +45,7 @@ pub mod work;
 pub use catalog::{Catalog, catalog};
 pub use config::{Config, Settings, split_metrics};
 pub use cpus::{ALL_CPUS, usable_cpus, usable_threads};
-pub use derived::{Formula, derive};
+pub use derived::{Family, Formula, derive};
 pub use ending::hold_finished_runs;
 pub use error::{Error, ErrorKind, Result, suggestion};
 pub use estimates::mark_estimates;

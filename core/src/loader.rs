@@ -38,8 +38,9 @@ impl Language {
         inventory::iter::<Self>().find(|language| path.extension().is_some_and(|it| it == language.extension))
     }
 
-    /// A library may stand in for a bundled collector, but a counter that happens to be called `time` must not.
-    fn tell_apart(&self, mut plugins: Vec<Plugin>) -> Vec<Plugin> {
+    /// A library may stand in for a bundled collector, but a counter that happens to be called `time` must not. So that
+    /// one's collector becomes `python-time`.
+    fn rename_namesakes(&self, mut plugins: Vec<Plugin>) -> Vec<Plugin> {
         for bundled in inventory::iter::<Bundled>().filter_map(|bundled| Plugin::linked(bundled.entry).ok()) {
             for plugin in plugins.iter_mut().filter(|plugin| plugin.name.eq_ignore_ascii_case(&bundled.name)) {
                 plugin.name = format!("{}-{}", self.name, plugin.name);
@@ -89,8 +90,11 @@ pub fn load_plugin(path: &Path) -> Result<Vec<Plugin>> {
     let load = || {
         // An absolute path keeps the dynamic linker from searching for a file that the user did not name.
         let absolute = path.canonicalize().map_err(|why| why.to_string())?;
+        if absolute.is_dir() {
+            return Err("it is a folder; name the library or the source file in it".into());
+        }
         match Language::of_file(path) {
-            Some(language) => (language.load_file)(&absolute).map(|plugins| language.tell_apart(plugins)),
+            Some(language) => (language.load_file)(&absolute).map(|plugins| language.rename_namesakes(plugins)),
             None => load_library(&absolute).map(|plugin| vec![plugin]),
         }
     };
@@ -114,10 +118,11 @@ fn load_library(path: &Path) -> Result<Plugin, String> {
     }
 }
 
+/// Only one language is registered, so an object need not say which it is of.
 fn load_object(number: u64) -> Result<Vec<Plugin>> {
     let Some(language) = inventory::iter::<Language>().next() else { fail!(Plugin, "this host takes no objects") };
     match (language.load_object)(number) {
-        Ok(plugins) => Ok(language.tell_apart(plugins)),
+        Ok(plugins) => Ok(language.rename_namesakes(plugins)),
         Err(why) => fail!(Plugin, "cannot use a collector: {why}"),
     }
 }

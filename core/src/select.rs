@@ -1,7 +1,7 @@
 //! Which collector counts which metric.
 
 use crate::config::Settings;
-use crate::derived::{Expression, Formula, split_route};
+use crate::derived::{Expression, Family, Formula, split_route};
 use crate::error::{Result, suggestion};
 use crate::executor::{Counting, Executor, Tensors};
 use crate::fail;
@@ -92,15 +92,13 @@ impl Asked<'_> {
 
     /// The formulas that a name such as `topdown` stands for, or else the name itself.
     fn expand<'a>(&self, name: &'a str) -> Vec<&'a str> {
-        let is_member =
-            |formula: &&Formula| formula.family.is_some_and(|family| family.eq_ignore_ascii_case(name.trim()));
-        let mut members = Vec::from_iter(inventory::iter::<Formula>().filter(is_member).map(|formula| formula.name));
-        if members.is_empty() || formula(self, name.trim()).is_some() || self.is_of_plugin(name.trim()) {
-            return vec![name];
+        let family = inventory::iter::<Family>().find(|family| family.name.eq_ignore_ascii_case(name.trim()));
+        match family {
+            Some(family) if formula(self, family.name).is_none() && !self.is_of_plugin(family.name) => {
+                family.members.to_vec()
+            }
+            _ => vec![name],
         }
-        // The order of an inventory is the linker's.
-        members.sort_unstable_by(|a, b| b.cmp(a));
-        members
     }
 }
 
@@ -196,7 +194,8 @@ fn formula<'a>(asked: &Asked<'a>, name: &str) -> Option<[&'a str; 3]> {
         return Some(own);
     }
     let built_in = inventory::iter::<Formula>().find(|formula| formula.name.eq_ignore_ascii_case(name))?;
-    let gives_way = work::formula(name, counting).is_some() || built_in.family.is_some() && asked.is_of_plugin(name);
+    let is_in_family = inventory::iter::<Family>().any(|family| family.members.contains(&built_in.name));
+    let gives_way = work::formula(name, counting).is_some() || is_in_family && asked.is_of_plugin(name);
     (!gives_way).then_some([built_in.name, built_in.unit, built_in.expression])
 }
 
@@ -309,7 +308,7 @@ fn explain_unknown<T>(unknown: &Chosen, settings: &Settings, loaded: &[Loaded]) 
     }
     let catalog = crate::catalog::of(settings, loaded)?;
     let known = catalog.iter().flat_map(|collector| &collector.metrics).map(|(metric, _)| &*metric.name);
-    let known = known.chain(inventory::iter::<Formula>().filter_map(|formula| formula.family));
+    let known = known.chain(inventory::iter::<Family>().map(|family| family.name));
     fail!(Metric, "unknown metric `{name}`{} (`opmeter list` shows every metric)", suggestion(name, known))
 }
 

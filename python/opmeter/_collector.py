@@ -127,5 +127,5 @@ def counter(
     made = Counter(Metric(name, unit=unit, description=description, scope=scope, resolution=resolution), read)
     caller = sys._getframe(1)
     if caller.f_locals is caller.f_globals:
-        caller.f_globals.setdefault(COUNTERS, {})[name] = made
+        caller.f_globals.setdefault(COUNTERS, {})[name, caller.f_lineno] = made
     return made

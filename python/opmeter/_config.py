@@ -74,7 +74,7 @@ REPEAT_KEYS = Repeats.__optional_keys__ - Config.__optional_keys__
 
 
 def listed(value: Any) -> list[Any]:
-    return [value] if isinstance(value, str | os.PathLike) else list(value)
+    return [value] if isinstance(value, str | os.PathLike | Collector | type) else list(value)
 
 
 def resolve(config: Mapping[str, Any], outputs: Sequence[StrPath] = (), **extra: int | None) -> Job:
@@ -88,6 +88,9 @@ def resolve(config: Mapping[str, Any], outputs: Sequence[StrPath] = (), **extra:
     if isinstance(given.get("keep_calls"), bool):
         given["keep_calls"] *= 1_000_000
     given.update({key: listed(given[key]) for key in ("metrics", "plugins") if key in given})
+    for key in ("metrics", "plugins"):
+        if any(isinstance(it, Collector | type) for it in given.get(key, ())):
+            raise TypeError(f"`{key}` takes names; pass a collector in `collectors`")
     file = given.pop("config", None)
     objects = given.pop("collectors", [])
     handles = [_handle_of(it) for it in (objects if isinstance(objects, list | tuple) else [objects])]

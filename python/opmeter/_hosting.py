@@ -57,21 +57,24 @@ def _api() -> Any:
     return sys.modules.get(_API, _own_api)
 
 
+def _lacking(name: str) -> None:
+    raise AttributeError(f"in this host, a plugin's `opmeter` has only {', '.join(_PUBLIC)}, and no `{name}`")
+
+
 @contextmanager
 def _importable(folder: str) -> Iterator[None]:
     """Lets a plugin import the files beside it, and what it needs of opmeter."""
     stand_in = None
     if _API not in sys.modules:
         stand_in = types.ModuleType("opmeter", "The part of opmeter that collectors are written with.")
-        vars(stand_in).update({name: getattr(_own_api, name) for name in _PUBLIC})
+        vars(stand_in).update({name: getattr(_own_api, name) for name in _PUBLIC}, __getattr__=_lacking)
         sys.modules["opmeter"] = stand_in
     sys.path.append(folder)
     try:
         yield
     finally:
-        sys.path.reverse()
-        sys.path.remove(folder)
-        sys.path.reverse()
+        # The program may have the same folder earlier in its path, so the last one goes.
+        del sys.path[max(place for place, entry in enumerate(sys.path) if entry == folder)]
         if stand_in is not None and not _is_embedded:
             del sys.modules["opmeter"]
 
@@ -114,22 +117,37 @@ def _module_of(path: str) -> types.ModuleType:
 
 
 def load_file(path: bytes) -> tuple["Source", ...]:
-    """The counters and instances at the top level of a file, and the classes that it defines and has no instance of."""
     with _loading:
         module = _module_of(os.fsdecode(path))
-    values, sources = list(vars(module).values()), []
+    sources = []
     # The file may have been run before the program imported opmeter.
     for api in {_api(), _own_api}:
-        candidates = [*vars(module).get(api.COUNTERS, {}).values(), *values]
-        instances = {id(it): it for it in candidates if issubclass(type(it), api.Collector)}.values()
-        classes = {it: None for it in values if isinstance(it, type) and issubclass(it, api.Collector)}
-        bases = {base for it in [*classes, *map(type, instances)] for base in it.__mro__[1:]}
-        unused = [it for it in classes if it not in bases and it not in map(type, instances)]
-        own = [it for it in unused if it.__module__ == module.__name__]
-        sources += [Source(it, api) for it in [*instances, *own]]
+        instances = _instances_in(module, api)
+        sources += [Source(subject, api) for subject in [*instances, *_classes_in(module, api, instances)]]
     if not sources:
         raise Mistake("it has no collector: call `opmeter.counter`, or subclass `opmeter.Collector`, at its top level")
     return tuple(sources)
+
+
+def _instances_in(module: types.ModuleType, api: Any) -> list[Any]:
+    """The counters that its top level made, and the collectors that it has names for, each once."""
+    found = {}
+    for value in [*vars(module).get(api.COUNTERS, {}).values(), *vars(module).values()]:
+        if issubclass(type(value), api.Collector):
+            found[id(value)] = value
+    return list(found.values())
+
+
+def _classes_in(module: types.ModuleType, api: Any, instances: list[Any]) -> list[type]:
+    """The classes that it defines, except those that it has an instance or a subclass of."""
+    classes: list[type] = []
+    for value in vars(module).values():
+        is_collector = isinstance(value, type) and issubclass(value, api.Collector)
+        if is_collector and value.__module__ == module.__name__ and value not in classes:
+            classes.append(value)
+    used = {base for kind in classes for base in kind.__mro__[1:]}
+    used.update(base for instance in instances for base in type(instance).__mro__)
+    return [kind for kind in classes if kind not in used]
 
 
 def load_object(number: bytes) -> tuple["Source", ...]:
@@ -161,9 +179,11 @@ class Source:
     def create(self, options: bytes) -> "Hooks":
         collector = self._subject
         if isinstance(collector, type):
-            collector = collector(
-                **{name: _parse(name, text, self._defaults[name]) for name, text in json.loads(options)}
-            )
+            given = dict(json.loads(options))
+            for name, default in self._defaults.items():
+                if default is inspect.Parameter.empty and name not in given:
+                    raise Mistake(f"its option `{name}` is not set; give it a default in `__init__`")
+            collector = collector(**{name: _parse(name, text, self._defaults[name]) for name, text in given.items()})
         return Hooks(collector, self._api)
 
 
@@ -201,6 +221,15 @@ class Hooks:
             self._metrics = [_with_resolution(self._metrics[0], collector.function)]
         start, stop, self.cancel = (_own_method(collector, hook, api) for hook in _HOOKS)
         self.start, self.stop = start or read, stop or read
+        if self.stop is None:
+            raise Mistake("it defines neither `read` nor `stop`")
+        for metric in self._metrics:
+            is_change = metric.kind == "counter" or (metric.kind == "gauge" and metric.aggregation == "sum")
+            if is_change and self.start is None:
+                raise Mistake(
+                    f"`{metric.name}` is a {metric.kind}, so it must be read at the start too; define `read` or "
+                    '`start`, or give it the kind "value"'
+                )
         self.description = _encode(
             {
                 "metrics": [{**vars(it), "resolution": it.resolution and float(it.resolution)} for it in self._metrics],
@@ -271,9 +300,10 @@ def explain(raised: BaseException) -> bytes | None:
         if isinstance(raised, KeyboardInterrupt) or any(code is it for code, _ in frames for it in handlers):
             return None
     text = str(raised) if isinstance(raised, Mistake) else f"{type(raised).__name__}: {raised}".removesuffix(": ")
-    places = [
-        f" ({os.path.basename(code.co_filename)}, line {line})"
-        for code, line in frames
-        if code.co_filename != "<opmeter>"
-    ]
-    return (text + "".join(places[:1])).encode(errors="replace")
+    own_frames = [(code.co_filename, line) for code, line in frames if code.co_filename != "<opmeter>"]
+    # The last line in the collector's own file says more than one inside a library that it called.
+    for file, line in reversed(own_frames):
+        if file == own_frames[0][0]:
+            text += f" ({os.path.basename(file)}, line {line})"
+            break
+    return text.encode(errors="replace")

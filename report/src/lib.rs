@@ -31,7 +31,7 @@ pub use format::Format;
 pub use json::Document;
 pub use merge::{NamedReport, merge, merge_parts};
 pub use phases::{SWEEP, keep_phases, label};
-pub use text::{grid, left_out, printable, size};
+pub use text::{grid, left_out, printable, size, wrap};
 pub use view::{GroupBy, View};
 
 use opmeter_core::report::Finding;

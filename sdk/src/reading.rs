@@ -139,7 +139,12 @@ impl Decoder {
         let number = match self.numeric_type {
             OPMETER_TYPE_I64 => i128::from(slot.value as i64),
             OPMETER_TYPE_F64 => match f64::from_bits(slot.value) / self.scale {
-                steps if steps.abs() < 1e30 => steps.round() as i128,
+                steps if steps.abs() < 1e15 => steps.round() as i128,
+                // The quotient has lost its last digits, which the remainder of the division still has.
+                steps if steps.abs() < 1e30 => {
+                    let remainder = steps.round().mul_add(-self.scale, f64::from_bits(slot.value));
+                    steps.round() as i128 + (remainder / self.scale).round() as i128
+                }
                 _ => return Err(Gap::OutOfRange),
             },
             _ => i128::from(slot.value),

@@ -3,7 +3,7 @@
 use crate::harness::{Lack, Test, need_metric, skip, tests};
 use crate::support::*;
 use opmeter::report::{Report, Status};
-use opmeter::{Config, Profiler};
+use opmeter::{Config, FunctionOptions, Profiler, profile_function};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::channel;
 
@@ -15,6 +15,9 @@ pub const TESTS: &[Test] = tests![
     two_profilers_with_a_papi_event_count_in_turns_and_nested,
     the_programs_own_papi_set_works_during_and_after_a_profile,
     the_program_may_shut_papi_down_and_start_it_again,
+    a_restart_of_papi_inside_a_call_makes_it_missing,
+    papi_counts_on_a_thread_that_did_not_start_it,
+    a_forked_child_that_returns_from_the_function_does_not_stop_its_parents_counters,
     papi_6_starts_and_counts,
 ];
 
@@ -150,7 +153,9 @@ impl Program {
     fn start() -> Self {
         // SAFETY: libpapi is trusted.
         let mut program = Self { library: unsafe { libloading::Library::new("libpapi.so") }.unwrap(), set: -1 };
-        let version = program.call("PAPI_get_opt", 21, 0) & !0xffff;
+        const LIB_VERSION: isize = 21;
+        // PAPI is started with its major and minor version, which are the upper half.
+        let version = program.call("PAPI_get_opt", LIB_VERSION, 0) & !0xffff;
         assert_eq!(program.call("PAPI_library_init", version as isize, 0), version);
         let set = &raw mut program.set;
         assert_eq!(program.call("PAPI_create_eventset", set as isize, 0), 0);
@@ -210,6 +215,52 @@ fn the_program_may_shut_papi_down_and_start_it_again() {
     program.call("PAPI_shutdown", 0, 0);
     touch(&profiler, 1000);
     assert_faults(profiler.report(), 3, 1000.0);
+}
+
+fn a_restart_of_papi_inside_a_call_makes_it_missing() {
+    let profiler = papi_profiler();
+    run(&profiler, || {
+        call(&profiler, "restart", || {
+            Program::start().call("PAPI_shutdown", 0, 0);
+            let program = Program::start();
+            assert_eq!((program.set, program.call("PAPI_start", 0, 0)), (0, 0));
+        })
+    });
+    let report = profiler.report();
+    assert!(value(&report, "restart", FAULTS).status == Status::Missing && has_note(&report, "shut PAPI down"));
+}
+
+fn papi_counts_on_a_thread_that_did_not_start_it() {
+    let first = papi_profiler();
+    let on_a_thread = |work: &(dyn Fn() + Sync)| std::thread::scope(|scope| scope.spawn(work).join().unwrap());
+    on_a_thread(&|| touch(&first, 1000));
+    assert_faults(first.report(), 1, 1000.0);
+    on_a_thread(&|| {
+        let second = papi_profiler();
+        touch(&second, 500);
+        assert_faults(second.report(), 1, 500.0);
+    });
+}
+
+fn a_forked_child_that_returns_from_the_function_does_not_stop_its_parents_counters() {
+    drop(papi_profiler());
+    let parent = std::process::id();
+    let fork_and_touch = || {
+        // SAFETY: the process has no other thread.
+        let child = unsafe { libc::fork() };
+        if child != 0 {
+            // SAFETY: no status is asked for.
+            unsafe { libc::waitpid(child, std::ptr::null_mut(), 0) };
+            touch_fresh_pages(5000);
+        }
+    };
+    let config = Config::new().metrics([format!("{FAULTS}@papi")]);
+    let report = profile_function(config, &FunctionOptions::new().warmup(0).repeat(1), fork_and_touch);
+    if std::process::id() != parent {
+        // SAFETY: it has no preconditions.
+        unsafe { libc::_exit(0) };
+    }
+    assert!(own(&report.unwrap(), "function", FAULTS) >= 5000);
 }
 
 fn papi_6_starts_and_counts() {

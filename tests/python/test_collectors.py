@@ -26,6 +26,7 @@ from opmeter import Metric
 
 # It grows by 7 at each read, so each call with none inside it has the value 7.
 SEVENS = "import itertools, opmeter\nopmeter.counter('sevens', itertools.count(0, 7).__next__)\n"
+ONE_COUNTER = "import opmeter\nclass A(opmeter.Collector):\n metrics = [opmeter.Metric('a')]\n"
 
 
 def sevens():
@@ -133,6 +134,7 @@ def test_a_class_has_gauges_values_and_options():
         (map(np.int64, itertools.count(0, 3)), {}, 3),
         (itertools.chain([0], itertools.count(0.0, 3.0)), {}, 3),
         (map(np.float32, itertools.count(0, 0.125)), {}, 0.125),
+        (itertools.count(1e15, 4.0), {}, 4),
         (itertools.count(0.0, 2e-9), {"unit": "s"}, 2e-9),
         (itertools.chain([0], itertools.count(0, 0.5)), {"resolution": 0.1}, 0.5),
     ],
@@ -168,6 +170,10 @@ def test_a_faulty_counter_leaves_a_note_and_no_value_and_the_rest_goes_on(read, 
     [
         ("def broken(:", "SyntaxError: invalid syntax (mine.py, line 1)"),
         ("import opmeter\nimport nothing_like_this", "No module named 'nothing_like_this' (mine.py, line 2)"),
+        ("import opmeter\nopmeter.Report", "has only Call, Collector, Metric, counter, and no `Report`"),
+        ("import opmeter\nopmeter.counter('a', int)\nopmeter.counter('a', float)", "also has a collector named `a`"),
+        (f"{ONE_COUNTER} def stop(self, call): return 1", "must be read at the start too"),
+        (f"{ONE_COUNTER} read = int\n def __init__(self, device): pass", "option `device` is not set"),
         ("import opmeter", "it has no collector"),
         ("import opmeter\nopmeter.counter('a,b', int)", "could not be asked for"),
         ("import opmeter\nopmeter.counter('a', 5)", "`read` must be a function"),
@@ -180,6 +186,10 @@ def test_a_bad_file_is_refused_with_the_cause(source, cause):
     assert "mine.py" in error and cause in error
 
 
+def test_a_read_that_forgets_to_return_gets_a_note():
+    assert "`read` returned None" in cli("run", MODEL, "--plugin", plugin(f"{ONE_COUNTER} def read(self): 5")).stderr
+
+
 def test_a_file_as_windows_saves_it_works():
     Path("mine.py").write_bytes(b"\xef\xbb\xbf" + ("# Größe\n" + SEVENS).replace("\n", "\r\n").encode())
     assert has_sevens(profiled("--plugin", "mine.py"))
@@ -188,6 +198,8 @@ def test_a_file_as_windows_saves_it_works():
 def test_misuse_of_the_keyword_is_an_error():
     with pytest.raises(TypeError, match="name a file in `plugins`"):
         opmeter.profile_function(int, collectors="mine.py")
+    with pytest.raises(TypeError, match="pass a collector in `collectors`"):
+        opmeter.profile_function(int, metrics=[sevens()])
     with pytest.raises(opmeter.Error, match="also named `sevens`"):
         opmeter.profile_function(int, collectors=[sevens(), sevens()])
 

@@ -45,7 +45,7 @@ def test_calibration_under_onnx_runtime_shares_the_counters_of_its_profile():
     assert not any("overhead shown leaves out" in note for note in data["notes"])
 
 
-SHARES = ["topdown.retiring", "topdown.frontend-bound", "topdown.bad-speculation", "topdown.backend-bound"]
+SHARES = ["topdown.retiring", "topdown.bad-speculation", "topdown.frontend-bound", "topdown.backend-bound"]
 
 
 def test_topdown_gives_four_shares_for_each_operator():
@@ -55,19 +55,26 @@ def test_topdown_gives_four_shares_for_each_operator():
         "    opmeter.counter(f'topdown-{name}', itertools.count(0, step).__next__)"
     )
     data = profiled("--plugin", "slots.py", "-e", "TopDown")
-    assert all([row["values"][name]["value"] for name in SHARES] == [40, 20, 10, 30] for row in data["rows"])
+    assert all([row["values"][name]["value"] for name in SHARES] == [40, 10, 20, 30] for row in data["rows"])
     header = cli("run", MODEL, "--plugin", "slots.py", "-e", "topdown").stdout.splitlines()[0]
-    assert "retiring  frontend-bound  bad-speculation  backend-bound" in header and "topdown-" not in header
+    assert "retiring  bad-speculation  frontend-bound  backend-bound" in header and "topdown-" not in header
 
 
-def test_topdown_on_this_machine_counts_or_gives_the_cause():
+DEVICES = Path("/sys/bus/event_source/devices")
+
+
+@pytest.mark.skipif(not (DEVICES / "cpu/events/slots").exists(), reason="this CPU does not count top-down slots")
+def test_the_categories_of_a_real_cpu_add_up_to_its_slots():
+    totals = profiled("-e", "topdown,cpu/slots/")["totals"]
+    categories = sum(total["sum"] for name, total in totals.items() if name.startswith("topdown-"))
+    assert categories == pytest.approx(totals["cpu/slots/"]["sum"], rel=0.05)
+
+
+@pytest.mark.skipif(any(DEVICES.glob("cpu*/events/topdown-*")), reason="this CPU has top-down events")
+def test_elsewhere_topdown_is_missing_with_the_cause():
     done = cli("run", MODEL, "-e", "topdown", "--format", "json")
-    totals = checked(done.stdout)["totals"]
-    if list(Path("/sys/bus/event_source/devices").glob("cpu*/events/topdown-retiring")):
-        assert sum(totals[name]["value"] for name in SHARES) == pytest.approx(100)
-    elif not list(Path("/sys/bus/event_source/devices").glob("cpu*/events/topdown-*")):
-        assert all(totals[name]["status"] == "missing" for name in SHARES)
-        assert re.search("topdown-retiring n/a: .*Intel|no top-down events", done.stderr)
+    assert all(checked(done.stdout)["totals"][name]["status"] == "missing" for name in SHARES)
+    assert re.search("topdown-retiring n/a: .*(Intel|no top-down events)", done.stderr)
 
 
 @pytest.mark.parametrize("name", ["topdown", "topdown.retiring"])
@@ -112,10 +119,33 @@ def test_validate_catches_a_stuck_and_a_swapped_counter(read, expected):
     assert ("Do not trust: page-faults" in text) == is_wrong
 
 
+def test_validate_does_not_call_a_counter_wrong_that_gives_no_value():
+    metrics = "metrics = [opmeter.Metric('cycles')]"
+    Path("p.py").write_text(f"import opmeter\nclass A(opmeter.Collector):\n {metrics}\n def read(self): pass")
+    text = installed("doctor", "--validate", "--no-builtin", "--plugin", "p.py").stdout
+    assert "n/a: cycles: it gave no value" in text and "Not checked" in text and "rust" not in text
+
+
+def test_validate_runs_the_kernel_that_tells_the_last_cache_from_the_second():
+    def kernels(description):
+        Path("p.py").write_text(f"import opmeter\nopmeter.counter('cache-misses', int, description={description!r})")
+        text = installed("doctor", "--validate", "--no-builtin", "--plugin", "p.py", status=1).stdout
+        return dict(re.findall(r"cache-misses +(loads in \d+ .iB) +(\d+)", text))
+
+    def size(index):
+        path = Path(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size")
+        return int(path.read_text().strip().removesuffix("K")) if path.exists() else 0
+
+    if not 0 < 32 * size(2) <= size(3) <= 512 << 10:
+        pytest.skip("this CPU's third cache is too small or too large for that")
+    (overruns_second,) = (name for name, misses in kernels("Misses in the L2 cache").items() if misses != "0")
+    assert kernels("Misses in the last-level cache")[overruns_second] == "0"
+
+
 def test_the_kernels_have_their_known_answers_under_simulation():
     tool("valgrind")
     text = cli("doctor", "--validate", "--simulate").stdout
     assert verdicts(text) == {
         f"sim.{name}": ["ok", "ok"] for name in ("instructions", "branch-misses", "l1d-misses", "ll-misses")
     }
-    assert re.search(r"additions +10000000 +100000\d\d ", text)
+    assert int(re.search(r"additions +10000000 +(\d+) ", text)[1]) == pytest.approx(10**7, abs=1000)

@@ -1,5 +1,5 @@
-//! What each event should count in which kernel. Every event has one kernel in which it happens a lot and one in which
-//! it happens less or not at all, so that a counter of anything else fails one of the two.
+//! What each event should count in which kernel. Every event has a kernel in which it happens a lot and one in which
+//! it happens less or not at all, so that a counter that is stuck, or that counts another of these events, fails one.
 
 use crate::kernels::{Kernel, PAGES, STEPS, TURNS};
 use crate::loops::INSTRUCTIONS_IN_A_TURN;
@@ -7,6 +7,8 @@ use std::ops::RangeInclusive;
 
 /// The largest buffer. A last-level cache of over half of this is not checked.
 const MOST_BYTES: u64 = 1 << 30;
+/// The size of a cache that the kernel may not list.
+const HIDDEN_CACHE: u64 = 32 << 20;
 
 /// What an event counts.
 #[derive(Clone, Copy)]
@@ -92,7 +94,7 @@ fn between(kernel: Kernel, allowed: RangeInclusive<f64>) -> Expectation {
 
 impl Quantity {
     /// `caches` has the bytes of each level, nearest first. The error says why the event cannot be checked.
-    pub fn expectations(self, description: &str, caches: &[u64]) -> Result<[Expectation; 2], &'static str> {
+    pub fn expectations(self, description: &str, caches: &[u64]) -> Result<Vec<Expectation>, &'static str> {
         use Kernel::{Additions, FreshPages, Multiplications, Nothing, RandomBranches};
         let in_first_cache =
             Kernel::Loads(caches.first().ok_or("the sizes of the caches are not known")?.next_power_of_two() / 4);
@@ -100,23 +102,29 @@ impl Quantity {
         // Interrupts add a little to whatever counts the kernel side too.
         Ok(match self {
             Self::Instructions => {
-                [about(Additions, instructions, 0.99, 1.02), about(Multiplications, instructions / 2, 0.99, 1.02)]
+                vec![about(Additions, instructions, 0.99, 1.02), about(Multiplications, instructions / 2, 0.99, 1.02)]
             }
             // A product of 64 bits takes from two to six cycles.
-            Self::Cycles => [between(Multiplications, 1.8 * products..=8.0 * products), none(Nothing, TURNS / 10)],
-            Self::Branches => [about(Additions, TURNS, 0.99, 1.05), about(in_first_cache, STEPS, 0.99, 1.05)],
-            Self::Mispredictions => [about(RandomBranches, STEPS / 2, 0.8, 1.3), none(Additions, STEPS / 50)],
-            Self::Loads => [about(in_first_cache, STEPS, 0.95, 1.3), none(Additions, STEPS / 10)],
+            Self::Cycles => vec![between(Multiplications, 1.8 * products..=8.0 * products), none(Nothing, TURNS / 10)],
+            Self::Branches => vec![about(Additions, TURNS, 0.99, 1.05), about(in_first_cache, STEPS, 0.99, 1.05)],
+            Self::Mispredictions => vec![about(RandomBranches, STEPS / 2, 0.8, 1.3), none(Additions, STEPS / 50)],
+            Self::Loads => vec![about(in_first_cache, STEPS, 0.95, 1.3), none(Additions, STEPS / 10)],
+            // Where the kernel lists no third level, a cache of the whole system may still be the last.
+            Self::Misses(Level::Last) if caches.len() < 3 => {
+                misses(1, &[caches[0], HIDDEN_CACHE.max(caches[caches.len() - 1])])?
+            }
+            Self::Requests(Level::Last) if caches.len() < 3 => return Err("it is not known which cache is the last"),
             Self::Misses(level) => misses(level.place(description, caches)?, caches)?,
             Self::Requests(level) => match level.place(description, caches)?.checked_sub(1) {
                 Some(nearer) => misses(nearer, caches)?,
                 None => Self::Loads.expectations(description, caches)?,
             },
-            Self::PageFaults => [about(FreshPages, PAGES, 1.0, 1.02), none(Additions, 5)],
-            Self::Retiring => [between(Additions, 35.0..=100.0), between(Multiplications, 0.0..=30.0)],
-            Self::BadSpeculation => [between(RandomBranches, 15.0..=100.0), between(Multiplications, 0.0..=10.0)],
-            Self::FrontEnd => [between(RandomBranches, 2.0..=70.0), between(Multiplications, 0.0..=20.0)],
-            Self::BackEnd => [between(Multiplications, 50.0..=100.0), between(RandomBranches, 0.0..=50.0)],
+            Self::PageFaults => vec![about(FreshPages, PAGES, 1.0, 1.02), none(Additions, 5)],
+            // On older cores two of the shares are differences, which can fall a little below zero.
+            Self::Retiring => vec![between(Additions, 35.0..=100.0), between(Multiplications, 0.0..=30.0)],
+            Self::BadSpeculation => vec![between(RandomBranches, 15.0..=100.0), between(Multiplications, -5.0..=10.0)],
+            Self::FrontEnd => vec![between(RandomBranches, 2.0..=70.0), between(Multiplications, 0.0..=20.0)],
+            Self::BackEnd => vec![between(Multiplications, 50.0..=100.0), between(RandomBranches, -10.0..=50.0)],
         })
     }
 }
@@ -138,13 +146,18 @@ impl Level {
 
 /// Nearly every load in a buffer of four times a cache's size misses it: a clever cache keeps a quarter. Prefetchers and
 /// walks of the page tables add misses of their own.
-fn misses(place: usize, caches: &[u64]) -> Result<[Expectation; 2], &'static str> {
+fn misses(place: usize, caches: &[u64]) -> Result<Vec<Expectation>, &'static str> {
     let beyond = |cache: u64| (4 * cache).next_power_of_two().min(MOST_BYTES);
     if beyond(caches[place]) < 2 * caches[place] {
         return Err("its cache is too large to be overrun in a few seconds");
     }
-    // Other programs may fill a shared cache, so what should fit is kept within the first two levels.
+    let mut expectations = vec![about(Kernel::Loads(beyond(caches[place])), STEPS, 0.45, 4.0)];
     let fits_second = place > 0 && 2 * beyond(caches[0]) <= caches[1];
     let within = if fits_second { beyond(caches[0]) } else { caches[0].next_power_of_two() / 4 };
-    Ok([about(Kernel::Loads(beyond(caches[place])), STEPS, 0.45, 4.0), none(Kernel::Loads(within), STEPS / 4)])
+    expectations.push(none(Kernel::Loads(within), STEPS / 4));
+    // This tells a third level from the second. Its limit is loose, since other programs may fill a shared cache.
+    if place > 1 && 4 * beyond(caches[1]) <= caches[place] {
+        expectations.push(none(Kernel::Loads(beyond(caches[1])), STEPS / 2));
+    }
+    Ok(expectations)
 }

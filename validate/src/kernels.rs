@@ -9,6 +9,8 @@ pub const TURNS: u64 = 1_000_000;
 /// The random branches, or the loads, of the other loops.
 pub const STEPS: u64 = 200_000;
 pub const PAGES: u64 = 1000;
+/// The bytes of the largest buffer that is meant to fit into a cache.
+const MOST_WARMED: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kernel {
@@ -54,6 +56,13 @@ impl Ready {
             write_each_page(memory);
         }
         Ok(Self { kernel, state: 0, zeros })
+    }
+
+    /// Brings a buffer that may fit into a cache back there, after the other kernels have pushed it out.
+    pub fn warm_up(&mut self) {
+        if let Some(zeros) = self.zeros.as_deref().filter(|zeros| zeros.len() <= MOST_WARMED) {
+            loops::chase(zeros.len() as u64 / loops::LINE, zeros, &mut self.state);
+        }
     }
 
     pub fn run(&mut self) -> io::Result<()> {

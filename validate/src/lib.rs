@@ -65,10 +65,21 @@ pub struct Validation {
     pub notes: Vec<String>,
 }
 
+impl Validation {
+    /// No value is not a wrong value. An event that only other core types have gives none.
+    fn set_aside_events_without_values(&mut self) {
+        while let Some(check) = self.checks.iter().find(|check| check.counted.is_none()) {
+            let event = check.event.clone();
+            self.checks.retain(|check| check.event != event);
+            self.unchecked.push(Unchecked { event, cause: "it gave no value on this CPU".into() });
+        }
+    }
+}
+
 /// An event that can be counted here, with what it should count.
 struct Subject {
     name: &'static str,
-    expectations: [Expectation; 2],
+    expectations: Vec<Expectation>,
 }
 
 /// `config` gives the plugins and the collectors' options. `caches` has the bytes of each level, nearest first.
@@ -85,8 +96,7 @@ pub fn validate(config: Config, counters: Counters, caches: &[u64]) -> Result<Va
     let mut subjects = Vec::new();
     for &(name, quantity) in if counters == Counters::Real { &HARDWARE[..] } else { &SIMULATED } {
         let Some(metric) = look_up(&config, name) else { continue };
-        let description = metric.description.as_deref().unwrap_or_default();
-        match metric.reason.map_or_else(|| quantity.expectations(description, caches).map_err(String::from), Err) {
+        match expectations_of(&metric, quantity, caches) {
             Ok(expectations) => subjects.push(Subject { name, expectations }),
             Err(cause) => validation.unchecked.push(Unchecked { event: name.into(), cause }),
         }
@@ -97,6 +107,7 @@ pub fn validate(config: Config, counters: Counters, caches: &[u64]) -> Result<Va
             .checks
             .extend(subject.expectations.iter().map(|expectation| check(&report, subject.name, expectation)));
     }
+    validation.set_aside_events_without_values();
     validation.notes = report.notes;
     // No check needs the time.
     validation.notes.retain(|note| !note.starts_with(WALL_CLOCK));
@@ -127,6 +138,14 @@ fn look_up(config: &Config, name: &str) -> Option<Metric> {
     Some(metric)
 }
 
+/// The error says why the metric cannot be checked.
+fn expectations_of(metric: &Metric, quantity: Quantity, caches: &[u64]) -> Result<Vec<Expectation>, String> {
+    if let Some(reason) = &metric.reason {
+        return Err(reason.clone());
+    }
+    Ok(quantity.expectations(metric.description.as_deref().unwrap_or_default(), caches)?)
+}
+
 /// Runs each kernel that the subjects need, as a call of that name.
 fn measure(config: &Config, subjects: &[Subject]) -> Result<Report> {
     let no_memory = |why| Error::new(ErrorKind::Config, format!("cannot get memory for a kernel: {why}"));
@@ -141,6 +160,7 @@ fn measure(config: &Config, subjects: &[Subject]) -> Result<Report> {
     }
     profiler.measure(|| {
         for (site, kernel) in &mut calls {
+            kernel.warm_up();
             profiler.start(site);
             let outcome = kernel.run();
             profiler.stop()?;
@@ -176,10 +196,7 @@ fn compare_read_paths(config: &Config, caches: &[u64], validation: &mut Validati
     let event = "instructions:u, from user space";
     let reading = |how: &str| config.clone().option("perf", "threads", "caller").option("perf", "read", how);
     let Some(metric) = look_up(&reading("user"), NAME) else { return Ok(()) };
-    let expectations = match metric
-        .reason
-        .map_or_else(|| Quantity::Instructions.expectations("", caches).map_err(String::from), Err)
-    {
+    let expectations = match expectations_of(&metric, Quantity::Instructions, caches) {
         Ok(expectations) => expectations,
         Err(cause) => {
             validation.unchecked.push(Unchecked { event: event.into(), cause });

@@ -63,7 +63,7 @@ pub fn random_branches(turns: u64, state: &mut u64) {
 }
 
 /// The distance between the places that `chase` loads from.
-const LINE: u64 = 64;
+pub const LINE: u64 = 64;
 
 /// One load in each turn, which waits for the last. It goes through all lines of `zeros` in an order that no
 /// prefetcher follows, on from `offset`. The size of `zeros` is a power of two.

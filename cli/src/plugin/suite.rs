@@ -207,6 +207,7 @@ fn cancel(plugin: &Plugin) -> Finding {
 
 fn monotonic(plugin: &Plugin) -> Finding {
     each_pass(&create(plugin)?, |driver| match driver.first_with(Gap::Backwards)? {
+        Some(name) if plugin.is_seeded() => Err(format!("the counter `{name}` goes backwards; declare it as a gauge")),
         Some(name) => Err(format!("the counter `{name}` goes backwards; declare it as a gauge, or give its modulus")),
         None => Ok(()),
     })?;

@@ -3,6 +3,7 @@
 use crate::library::{Api, text_in};
 use opmeter_sdk::{Aggregation, Metric, Scope};
 use std::ffi::c_int;
+use std::path::Path;
 
 /// The values of `PAPI_event_info_t`'s fields that matter here.
 const DATATYPE_INT64: c_int = 0;
@@ -106,6 +107,11 @@ impl Event {
     }
 }
 
+/// Whether the CPU has several core types, each with a PMU. libpapi counts on one of them only, and does not say so.
+pub fn is_hybrid(devices: &Path) -> bool {
+    devices.read_dir().into_iter().flatten().flatten().filter(|pmu| pmu.path().join("cpus").exists()).count() > 1
+}
+
 /// The metric of an event that cannot be counted.
 pub fn unavailable<'a>(name: &'a str, why: &'a str) -> Metric<'a> {
     Metric::counter(name, default_unit(name), "Counted by libpapi; `papi_avail` describes it")
@@ -123,4 +129,13 @@ fn with_kernel_side(name: &str) -> String {
     let needs_it =
         ["CONTEXT-SWITCHES", "CONTEXT_SWITCHES", "MIGRATIONS", "::CS"].iter().any(|end| upper.ends_with(end));
     if needs_it { format!("{name}:u=1:k=1") } else { name.into() }
+}
+
+#[test]
+fn a_cpu_is_hybrid_when_two_pmus_list_their_cpus() {
+    let devices = tempfile::tempdir().unwrap();
+    for (file, expected) in [("power/cpumask", false), ("cpu_core/cpus", false), ("cpu_atom/cpus", true)] {
+        std::fs::create_dir_all(devices.path().join(file)).unwrap();
+        assert_eq!(is_hybrid(devices.path()), expected);
+    }
 }

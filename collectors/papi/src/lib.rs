@@ -79,11 +79,15 @@ impl Collector for Papi {
                 }
             }
         }
+        let is_hybrid = event::is_hybrid("/sys/bus/event_source/devices".as_ref());
         if events.iter().any(|event| event.is_of_cpu) {
+            if is_hybrid {
+                setup.notes().add("libpapi counts on only one of this CPU's core types, so its values are estimates; perf's names count on all");
+            }
             setup.notes().add("libpapi counts the calling thread only, and not an executor's workers");
         }
         let passes = declare_in_passes(api, events, setup);
-        Ok(Self(Some(Arc::new(Shared { api, passes, notes: setup.notes() }))))
+        Ok(Self(Some(Arc::new(Shared { api, passes, is_hybrid, notes: setup.notes() }))))
     }
 
     fn reader(&self) -> Result<PapiReader> {

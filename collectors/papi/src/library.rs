@@ -44,6 +44,7 @@ pub struct Api {
     get_opt: unsafe extern "C" fn(c_int, *mut c_void) -> c_int,
     library_init: unsafe extern "C" fn(c_int) -> c_int,
     thread_init: unsafe extern "C" fn(unsafe extern "C" fn() -> c_ulong) -> c_int,
+    register_thread: unsafe extern "C" fn() -> c_int,
     strerror: unsafe extern "C" fn(c_int) -> *const c_char,
     name_to_code: unsafe extern "C" fn(*const c_char, *mut c_int) -> c_int,
     code_to_name: unsafe extern "C" fn(c_int, *mut c_char) -> c_int,
@@ -52,6 +53,7 @@ pub struct Api {
     component_info: unsafe extern "C" fn(c_int) -> *const c_char,
     pub create: unsafe extern "C" fn(*mut c_int) -> c_int,
     pub add: unsafe extern "C" fn(c_int, *const c_char) -> c_int,
+    pub count_events: unsafe extern "C" fn(c_int) -> c_int,
     pub list_events: unsafe extern "C" fn(c_int, *mut c_int, *mut c_int) -> c_int,
     pub start: unsafe extern "C" fn(c_int) -> c_int,
     pub read: unsafe extern "C" fn(c_int, *mut i64) -> c_int,
@@ -102,6 +104,7 @@ impl Api {
             get_opt: find!("PAPI_get_opt"),
             library_init: find!("PAPI_library_init"),
             thread_init: find!("PAPI_thread_init"),
+            register_thread: find!("PAPI_register_thread"),
             strerror: find!("PAPI_strerror"),
             name_to_code: find!("PAPI_event_name_to_code"),
             code_to_name: find!("PAPI_event_code_to_name"),
@@ -109,6 +112,7 @@ impl Api {
             component_info: find!("PAPI_get_component_info"),
             create: find!("PAPI_create_eventset"),
             add: find!("PAPI_add_named_event"),
+            count_events: find!("PAPI_num_events"),
             list_events: find!("PAPI_list_events"),
             start: find!("PAPI_start"),
             read: find!("PAPI_read"),
@@ -125,7 +129,7 @@ impl Api {
         unsafe { (self.is_initialized)() != 0 }
     }
 
-    /// Starts the library, unless the program or an earlier profiler has.
+    /// Starts the library, unless the program or an earlier profiler has, and makes the calling thread known to it.
     pub fn start_library(&self) -> Result<(), String> {
         static STARTING: Mutex<()> = Mutex::new(());
         let _alone = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
@@ -141,7 +145,8 @@ impl Api {
         }
         // SAFETY: the library is started. It refuses, harmlessly, if the program has chosen how threads are told apart.
         unsafe { (self.thread_init)(libc::pthread_self) };
-        Ok(())
+        // SAFETY: the library is started. Looking a name up crashes on a thread that it does not know.
+        self.check(unsafe { (self.register_thread)() })
     }
 
     pub fn check(&self, status: c_int) -> Result<(), String> {

@@ -17,6 +17,7 @@ pub struct Pass {
 pub struct Shared {
     pub api: &'static Api,
     pub passes: Vec<Pass>,
+    pub is_hybrid: bool,
     pub notes: Notes,
 }
 
@@ -81,7 +82,11 @@ impl PapiReader {
                 Kind::Increment if event.is_float => (f64::from_bits(*total) + f64::from_bits(value)).to_bits(),
                 Kind::Increment => total.wrapping_add(value),
             };
-            slots[pass.slots[place]].set(*total);
+            if event.is_of_cpu && self.shared.is_hybrid {
+                slots[pass.slots[place]].set_estimated(*total);
+            } else {
+                slots[pass.slots[place]].set(*total);
+            }
         }
     }
 }

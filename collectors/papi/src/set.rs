@@ -11,6 +11,9 @@ use std::ffi::{CString, c_int};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+/// The number of sets that were made.
+static SERIAL: AtomicU64 = AtomicU64::new(0);
+
 /// For each handle, the serial of the last set of ours to get it.
 fn latest_sets() -> MutexGuard<'static, BTreeMap<c_int, u64>> {
     static LATEST: Mutex<BTreeMap<c_int, u64>> = Mutex::new(BTreeMap::new());
@@ -25,13 +28,13 @@ pub struct EventSet {
     /// events, but it will hardly have an empty one here too.
     witness: c_int,
     serial: u64,
+    process: u32,
     codes: Vec<c_int>,
     values: Vec<i64>,
 }
 
 impl EventSet {
     pub fn new(api: &'static Api, events: &[Event]) -> Result<Self, String> {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
         api.start_library()?;
         let create = || {
             let mut handle = -1;
@@ -43,7 +46,15 @@ impl EventSet {
         let (handle, witness) = created.map_err(|_| "the thread that creates its set panicked")??;
         let serial = SERIAL.fetch_add(1, Relaxed);
         latest_sets().insert(handle, serial);
-        let mut set = Self { api, handle, witness, serial, codes: Vec::new(), values: vec![0; events.len()] };
+        let mut set = Self {
+            api,
+            handle,
+            witness,
+            serial,
+            process: std::process::id(),
+            codes: Vec::new(),
+            values: vec![0; events.len()],
+        };
         for event in events {
             // SAFETY: the set was just made, and the name lasts for the call.
             api.check(unsafe { (api.add)(handle, CString::new(&*event.asked_as).unwrap_or_default().as_ptr()) })?;
@@ -64,10 +75,22 @@ impl EventSet {
 
     /// False after the program's `PAPI_shutdown`, when the handle may have gone to another set.
     pub fn is_alive(&self) -> bool {
+        self.looks_alive() && self.codes_in(self.handle).as_ref() == Some(&self.codes)
+    }
+
+    /// The part of `is_alive` that is cheap enough for each read.
+    fn looks_alive(&self) -> bool {
+        // SAFETY: it is called only once the library is known to be started, and PAPI checks the handle.
+        let events_in = |handle: c_int| unsafe { (self.api.count_events)(handle) };
         self.api.is_started()
-            && latest_sets().get(&self.handle) == Some(&self.serial)
-            && self.codes_in(self.witness).is_some_and(|codes| codes.is_empty())
-            && self.codes_in(self.handle).as_ref() == Some(&self.codes)
+            && events_in(self.witness) == 0
+            && events_in(self.handle) == self.codes.len() as c_int
+            && self.is_latest()
+    }
+
+    fn is_latest(&self) -> bool {
+        // Handles are given out again only after a shutdown, and none of ours has been unless a set was made since.
+        SERIAL.load(Relaxed) == self.serial + 1 || latest_sets().get(&self.handle) == Some(&self.serial)
     }
 
     /// The set must be alive.
@@ -77,7 +100,7 @@ impl EventSet {
     }
 
     pub fn read(&mut self) -> Result<&[i64], String> {
-        if !self.api.is_started() {
+        if !self.looks_alive() {
             return Err("the program has shut PAPI down".into());
         }
         // SAFETY: there is a value for each event.
@@ -85,8 +108,9 @@ impl EventSet {
         Ok(&self.values)
     }
 
+    /// A forked child shares its parent's descriptors, and must not stop them.
     pub fn stop(&mut self) {
-        if self.is_alive() {
+        if self.process == std::process::id() && self.is_alive() {
             // SAFETY: there is a value for each event, and PAPI refuses to stop a set that is not running.
             unsafe { (self.api.stop)(self.handle, self.values.as_mut_ptr()) };
         }
@@ -96,7 +120,7 @@ impl EventSet {
 impl Drop for EventSet {
     fn drop(&mut self) {
         self.stop();
-        if self.is_alive() {
+        if self.process == std::process::id() && self.is_alive() {
             // SAFETY: both sets are ours, and are not used again.
             unsafe {
                 (self.api.cleanup)(self.handle);

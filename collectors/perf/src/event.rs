@@ -54,7 +54,8 @@ impl Encoding {
     }
 }
 
-/// A set of events that can share a group. A CPU with one core type has only [`LaneId::ANY_CORE`].
+/// The core type that a part is for. Only parts with the same one can share a group. A CPU with one core type has only
+/// [`LaneId::ANY_CORE`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LaneId(pub u32);
 

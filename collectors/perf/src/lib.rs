@@ -3,6 +3,15 @@
 //! `names` turns a name into an `event` for this `machine`, and `probe` finds what opens and what fits together.
 //! A `reader` then takes a `watch` from `sharing`, and sums each thread's `group`. All system calls go through `kernel`,
 //! which tests replace.
+//!
+//! | Term | Meaning |
+//! |---|---|
+//! | Event | What the user names. It is one metric |
+//! | Part | One descriptor that an event needs. Most have one for each core type, and a top-down category has several |
+//! | Lane | The parts of a pass that are for one core type, or for any. In each thread, a lane is one of the kernel's groups |
+//! | Term | Which descriptor adds to which event, once the parts of a pass have been laid out |
+//! | Watch | The open groups of one pass, on the threads that its *reach* covers. Readers *enter* it for a run |
+//! | Census | A number that changes with the number of the process's threads |
 
 mod declare;
 mod event;

@@ -12,7 +12,7 @@ const MOST_TRIES: usize = 8;
 /// Whose work is counted.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reach {
-    /// One thread's.
+    /// One thread's. With `is_mapped`, its groups are opened so that user space may read them.
     Caller { thread: i32, is_mapped: bool },
     /// That of all threads. A new one is covered by its parent's group, but only a group of its own can go unread while
     /// it idles, so the watch is opened anew when the census changes.
@@ -45,6 +45,7 @@ pub struct Watch {
     pub has_raced: bool,
     /// Whether a thread was missed because its breakpoints were taken, which they may not be later.
     pub lacks_breakpoints: bool,
+    process: u32,
     state: Mutex<State>,
 }
 
@@ -58,6 +59,7 @@ impl Watch {
             missed: Vec::new(),
             has_raced: false,
             lacks_breakpoints: false,
+            process: std::process::id(),
             state: Mutex::default(),
         };
         if let Reach::Caller { thread, is_mapped } = reach {
@@ -162,7 +164,8 @@ impl Watch {
     pub fn leave(&self) {
         let mut state = self.state();
         state.users -= 1;
-        if state.users == 0 && self.uses_pmu() && !self.was_closed() {
+        // A forked child shares its parent's descriptors, and must not switch them off.
+        if state.users == 0 && self.uses_pmu() && self.process == std::process::id() && !self.was_closed() {
             for thread in &self.threads {
                 thread.groups.switch_off(&self.kernel, &self.lanes);
             }

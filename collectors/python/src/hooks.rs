@@ -3,9 +3,10 @@
 use crate::declared::Declared;
 use crate::hosting::Hosting;
 use crate::object::{Gil, Kept, Object};
-use opmeter_sdk::Slot;
+use opmeter_sdk::{Notes, Slot};
 use serde::Deserialize;
 use std::ffi::CStr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub struct Hook {
     pub function: Kept,
@@ -23,6 +24,8 @@ pub struct Hooks {
     names: Vec<Kept>,
     /// Whether `None` is a mistake, such as a forgotten `return`.
     must_give_reading: bool,
+    notes: Notes,
+    has_noted_empty_read: AtomicBool,
 }
 
 #[derive(Deserialize)]
@@ -34,7 +37,7 @@ struct Description {
 }
 
 impl Hooks {
-    pub fn new(hosting: &'static Hosting, gil: &Gil, object: Object<'_>) -> Result<Self, String> {
+    pub fn new(hosting: &'static Hosting, gil: &Gil, object: Object<'_>, notes: Notes) -> Result<Self, String> {
         let Description { metrics, start_takes_call, stop_takes_call, must_give_reading } =
             hosting.description(gil, &object)?;
         let attribute = |name: &CStr| object.attribute(name).map_err(|exception| hosting.cause(gil, exception));
@@ -45,7 +48,27 @@ impl Hooks {
         let stop = hook(attribute(c"stop")?, stop_takes_call);
         let cancel = hook(attribute(c"cancel")?, true);
         let names = attribute(c"names")?.items().map(Object::keep).collect();
-        Ok(Self { hosting, object: object.keep(), start, stop, cancel, metrics, names, must_give_reading })
+        Ok(Self {
+            hosting,
+            object: object.keep(),
+            start,
+            stop,
+            cancel,
+            metrics,
+            names,
+            must_give_reading,
+            notes,
+            has_noted_empty_read: AtomicBool::new(false),
+        })
+    }
+
+    /// `read` is not given the call, so it cannot mean to leave one out.
+    #[cold]
+    pub fn note_empty_read(&self) {
+        if !self.must_give_reading && !self.has_noted_empty_read.swap(true, Relaxed) {
+            let names = Vec::from_iter(self.metrics.iter().map(|metric| &*metric.name)).join(", ");
+            self.notes.add(&format!("some values of {names} are missing: their collector's `read` returned None"));
+        }
     }
 
     /// Writes what a hook returned. The error is the exception that says what is wrong with it.

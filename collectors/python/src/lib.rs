@@ -17,7 +17,7 @@ use hooks::Hooks;
 use hosting::{Hosting, IS_ENDING};
 use object::{Gil, Kept};
 use opmeter_sdk::host::{Plugin, Seed};
-use opmeter_sdk::{Collector, Context, Cost, Error, Result, Setup, entry};
+use opmeter_sdk::{Collector, Context, Cost, Error, Notes, Result, Setup, entry};
 use reader::PythonReader;
 use serde::Deserialize;
 use std::ffi::CStr;
@@ -87,7 +87,7 @@ impl<const WANTS_CALL: bool> Collector for Python<WANTS_CALL> {
         let seed = unsafe { &*std::ptr::with_exposed_provenance::<Seed>(setup.seed()) };
         let subject: &dyn std::any::Any = &*seed.subject;
         let source = subject.downcast_ref::<Source>().context("it was not loaded from Python")?;
-        let hooks = create_hooks(source, &serde_json::to_vec(&seed.options)?).map_err(Error::msg)?;
+        let hooks = create_hooks(source, &serde_json::to_vec(&seed.options)?, setup.notes()).map_err(Error::msg)?;
         let is_named = hooks.metrics.iter().any(|metric| setup.is_named(&metric.name));
         for metric in hooks.metrics.iter().map(Declared::metric) {
             setup.declare(if source.measured == Measured::Always && !is_named { metric.always() } else { metric });
@@ -100,9 +100,9 @@ impl<const WANTS_CALL: bool> Collector for Python<WANTS_CALL> {
     }
 }
 
-fn create_hooks(source: &Source, options: &[u8]) -> Result<Hooks, String> {
+fn create_hooks(source: &Source, options: &[u8], notes: Notes) -> Result<Hooks, String> {
     let hosting = Hosting::get()?;
     let gil = Gil::take(hosting.interpreter).ok_or(IS_ENDING)?;
     let object = source.object.get(&gil).ask(c"create", options).map_err(|exception| hosting.cause(&gil, exception))?;
-    Hooks::new(hosting, &gil, object)
+    Hooks::new(hosting, &gil, object, notes)
 }

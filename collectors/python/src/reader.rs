@@ -2,7 +2,7 @@
 
 use crate::hooks::{Hook, Hooks};
 use crate::hosting::Failure;
-use crate::object::{Gil, Kept, Outcome};
+use crate::object::{Gil, Kept, Object, Outcome};
 use hashbrown::HashMap;
 use opmeter_sdk::{Call, Reader, Result, Slot, bail};
 use serde_json::json;
@@ -83,6 +83,9 @@ impl PythonReader {
         } else {
             function.call([])
         };
+        if !hook.takes_call && readings.as_ref().is_ok_and(Object::is_none) {
+            hooks.note_empty_read();
+        }
         let written = readings.and_then(|readings| slots.map_or(Ok(()), |slots| hooks.write(&gil, &readings, slots)));
         if let Err(exception) = written
             && let Failure::Fault(why) = hooks.hosting.failure(&gil, exception)

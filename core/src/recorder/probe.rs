@@ -54,6 +54,10 @@ impl Recorder {
         work();
         guard.0 = None;
         drop(guard);
+        if self.session.is_forked() {
+            // The work has forked, and this is the child. The readers are its parent's.
+            return Vec::new();
+        }
         self.log.stop(1, site, id_of(site));
         let (session, plan) = (&self.session, &self.session.plan);
         self.log.drain(|events| {

@@ -187,11 +187,11 @@ fn turns() {
     }
 }
 
-/// The events that pass both their checks, and those that do not.
+/// The events that pass all their checks, and those that do not.
 fn validate(config: Config) -> [Vec<String>; 2] {
     let validation = opmeter_validate::validate(config, Counters::Real, &[32 << 10, 2 << 20]).unwrap();
     let (mut right, mut wrong) = (Vec::new(), Vec::new());
-    for checks in validation.checks.chunks(2) {
+    for checks in validation.checks.chunk_by(|a, b| a.event == b.event) {
         if checks.iter().all(Check::holds) { &mut right } else { &mut wrong }.push(checks[0].event.clone());
     }
     [right, wrong]

@@ -16,7 +16,12 @@ pub struct Cache {
 
 /// From the nearest to the farthest.
 pub fn caches(threads: u32) -> Vec<Cache> {
-    let mut listed = Vec::from_iter((0..8).filter_map(|index| described(index, threads)));
+    caches_of(0, threads)
+}
+
+/// The same, for threads on cores that are like this CPU.
+pub fn caches_of(cpu: usize, threads: u32) -> Vec<Cache> {
+    let mut listed = Vec::from_iter((0..8).filter_map(|index| described(cpu, index, threads)));
     if listed.is_empty() {
         for (level, (bytes, is_shared)) in (1..).zip(TYPICAL) {
             let instances = if is_shared { 1 } else { threads.into() };
@@ -26,9 +31,9 @@ pub fn caches(threads: u32) -> Vec<Cache> {
     listed
 }
 
-fn described(index: usize, threads: u32) -> Option<Cache> {
+fn described(cpu: usize, index: usize, threads: u32) -> Option<Cache> {
     let read = |path: &str| Some(std::fs::read_to_string(Path::new(CPUS).join(path)).ok()?.trim().to_string());
-    let about = |what: &str| read(&format!("cpu0/cache/index{index}/{what}"));
+    let about = |what: &str| read(&format!("cpu{cpu}/cache/index{index}/{what}"));
     if about("type")? == "Instruction" {
         return None;
     }

@@ -8,7 +8,7 @@ mod outcome;
 mod probe;
 mod store;
 
-pub use caches::{Cache, caches};
+pub use caches::{Cache, caches_of};
 pub use outcome::NoPeaks;
 
 use opmeter_core::report::Peaks;
