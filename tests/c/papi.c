@@ -28,6 +28,7 @@ int PAPI_is_initialized(void) { return is_started; }
 int PAPI_get_opt(int option, PAPI_option_t *value) { return (void)option, (void)value, PAPI_ENOINIT; }
 int PAPI_library_init(int version) { return (is_started = version == PAPI_VERSION_NUMBER(5, 7, 0, 0)) ? version : PAPI_EINVAL; }
 int PAPI_thread_init(unsigned long (*id)(void)) { return (void)id, PAPI_OK; }
+int PAPI_register_thread(void) { return PAPI_OK; }
 char *PAPI_strerror(int status) { return (void)status, "refused"; }
 int PAPI_event_code_to_name(int code, char *name) { return (void)code, (void)name, PAPI_ENOTPRESET; }
 const PAPI_component_info_t *PAPI_get_component_info(int component) { return &COMPONENTS[component]; }
@@ -51,6 +52,7 @@ int PAPI_get_event_info(int code, PAPI_event_info_t *info) {
 int PAPI_create_eventset(int *set) { return *set = set_count++, PAPI_OK; }
 int PAPI_cleanup_eventset(int set) { return sets[set].count = 0, PAPI_OK; }
 int PAPI_destroy_eventset(int *set) { return *set = PAPI_NULL, PAPI_OK; }
+int PAPI_num_events(int set) { return sets[set].count; }
 int PAPI_start(int set) { return sets[set].reads = 0, PAPI_OK; }
 int PAPI_stop(int set, long long *values) { return PAPI_read(set, values); }
 
