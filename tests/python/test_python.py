@@ -13,7 +13,8 @@ import opmeter
 
 def test_importing_needs_no_executor_and_the_public_names_are_few():
     run(sys.executable, "-c", "import opmeter, sys; assert not {'tvm', 'onnxruntime', 'numpy'} & set(sys.modules)")
-    assert sorted(opmeter.__all__) == ["Diff", "Error", "Report", "phase", "profile_function"]
+    for_collectors = {"Call", "Collector", "Metric", "counter"}
+    assert set(opmeter.__all__) == {"Diff", "Error", "Report", "phase", "profile_function", *for_collectors}
     assert (Path(opmeter.__file__).parent / "py.typed").exists()
 
 
