@@ -30,8 +30,6 @@ _HOOKS = ("start", "stop", "cancel")
 _own_api = types.ModuleType("_opmeter_collector")
 # Whether opmeter started this Python, so that no program is there to be interrupted.
 _is_embedded = False
-# Each file is run once, so that all profilers see the same state.
-_modules: dict[str, tuple[int, types.ModuleType]] = {}
 _loading = threading.RLock()
 
 
@@ -79,6 +77,30 @@ def _importable(folder: str) -> Iterator[None]:
             del sys.modules["opmeter"]
 
 
+def _name_of_running_script() -> str | None:
+    """The name that would import it, if nothing has been imported by that name yet."""
+    main = vars(sys.modules["__main__"])
+    path, spec = str(main.get("__file__")), main.get("__spec__")
+    if spec is not None:
+        return None if spec.name in sys.modules else str(spec.name)
+    name = os.path.basename(path).removesuffix(".py")
+    found = importlib.util.find_spec(name) if name.isidentifier() and name not in sys.modules else None
+    return name if found and _is_file_of(os.path.realpath(path), found.origin) else None
+
+
+@contextmanager
+def _running_script_shared() -> Iterator[None]:
+    """Makes `import app` give the `app.py` that is running, and not a second copy whose state never moves."""
+    name = _name_of_running_script()
+    if name is not None:
+        sys.modules[name] = sys.modules["__main__"]
+    try:
+        yield
+    finally:
+        if name is not None:
+            sys.modules.pop(name, None)
+
+
 def _is_file_of(path: str, candidate: object) -> bool:
     is_alike = isinstance(candidate, str) and os.path.basename(candidate) == os.path.basename(path)
     return is_alike and os.path.realpath(str(candidate)) == path
@@ -96,7 +118,7 @@ def _run_file(path: str) -> types.ModuleType:
         code = compile(file.read(), path, "exec", dont_inherit=True)
     sys.modules[name] = module
     try:
-        with _importable(os.path.dirname(path)):
+        with _importable(os.path.dirname(path)), _running_script_shared():
             exec(code, vars(module))
     except BaseException:
         del sys.modules[name]
@@ -105,15 +127,11 @@ def _run_file(path: str) -> types.ModuleType:
 
 
 def _module_of(path: str) -> types.ModuleType:
-    """The program's own module if it has imported the file. One that opmeter ran is run again after an edit."""
-    changed = os.stat(path).st_mtime_ns
-    if path not in _modules:
-        for module in list(sys.modules.values()):
-            if type(module) is types.ModuleType and _is_file_of(path, vars(module).get("__file__")):
-                return module
-    if path not in _modules or _modules[path][0] != changed:
-        _modules[path] = (changed, _run_file(path))
-    return _modules[path][1]
+    """A file is run once, by the program or by opmeter, so that the program and all profilers see the same state."""
+    for module in list(sys.modules.values()):
+        if type(module) is types.ModuleType and _is_file_of(path, vars(module).get("__file__")):
+            return module
+    return _run_file(path)
 
 
 def load_file(path: bytes) -> tuple["Source", ...]:

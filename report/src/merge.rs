@@ -90,11 +90,17 @@ fn add_up(reports: &[&Report]) -> Result<Report> {
     Ok(merged)
 }
 
+/// Both descriptions, if two reports' metrics of one name say that they counted different things.
+pub(crate) fn differing_descriptions<'a>(a: &'a Metric, b: &'a Metric) -> Option<[&'a str; 2]> {
+    let descriptions = [a.description.as_deref()?, b.description.as_deref()?];
+    (a.reason.is_none() && b.reason.is_none() && descriptions[0] != descriptions[1]).then_some(descriptions)
+}
+
 /// One name can mean different things on two CPUs. The sum is then described as both.
 fn note_differing_descriptions(reports: &[&Report], merged: &mut Report) {
     for metric in &mut merged.metrics {
         let mut twins = reports.iter().filter_map(|report| report.metric(&metric.name));
-        let Some([one, other]) = twins.find_map(|twin| metric.differing_descriptions(twin)) else { continue };
+        let Some([one, other]) = twins.find_map(|twin| differing_descriptions(metric, twin)) else { continue };
         merged.notes.push(format!("`{}` adds up \"{one}\" and \"{other}\"", metric.name));
         metric.description = Some("Different things in the reports that were merged".into());
     }

@@ -87,6 +87,36 @@ def test_a_plugin_shares_its_state_with_a_program_that_imports_it_before_or_afte
         assert run(sys.executable, "-c", textwrap.dedent(program)).stdout == "loaded\n3.0\n"
 
 
+@pytest.mark.parametrize("command", [["program.py"], ["-m", "program"]])
+def test_a_plugin_that_imports_the_running_script_sees_its_live_state(command):
+    write_program(
+        "LEVEL = 0\nif __name__ == '__main__':\n run = make()\n LEVEL = 5\n run()\n print('program' in sys.modules)"
+    )
+    plugin(
+        """
+        import opmeter, program
+        class Level(opmeter.Collector):
+            metrics = [opmeter.Metric("level", "gauge", aggregation="max")]
+            def read(self): return program.LEVEL
+        """
+    )
+    assert recorded(sys.executable, *command, flags=["--plugin", "mine.py"]).stdout == "False\n"
+    assert report()["totals"]["level"]["value"] == 5
+
+
+def test_a_plugin_whose_file_changes_meanwhile_keeps_its_state():
+    plugin("import opmeter\nSTATE = [0]\nopmeter.counter('added', lambda: STATE[0])")
+    program = """
+        import os, opmeter
+        opmeter.profile_function(int, plugins="mine.py")
+        import mine
+        os.utime("mine.py", (0, 0))
+        add = lambda: mine.STATE.__setitem__(0, mine.STATE[0] + 3)
+        print(opmeter.profile_function(add, plugins="mine.py").rows[0]["values"]["added"]["mean"])
+    """
+    assert run(sys.executable, "-c", textwrap.dedent(program)).stdout == "3.0\n"
+
+
 def test_a_plugin_named_like_another_module_or_collector_replaces_neither():
     plugin("import wave, opmeter\nopmeter.counter('time', lambda: wave.WAVE_FORMAT_PCM)", "wave.py")
     data = profiled("--plugin", "wave.py", "-e", "time")

@@ -167,7 +167,7 @@ impl Groups {
         }
     }
 
-    /// It is harmless to call this again.
+    /// Leaves alone any descriptor that the program has closed, since its number may be another file's by now.
     pub fn close(&self, kernel: &Kernel) {
         for descriptor in self.groups.iter().flat_map(|group| &group.descriptors).rev() {
             if kernel.id(descriptor.number) == descriptor.id {

@@ -245,13 +245,6 @@ impl Metric {
         }
     }
 
-    /// Both descriptions, if another report's metric of this name says that it counted something else.
-    #[doc(hidden)]
-    pub fn differing_descriptions<'a>(&'a self, other: &'a Self) -> Option<[&'a str; 2]> {
-        let descriptions = [self.description.as_deref()?, other.description.as_deref()?];
-        (self.reason.is_none() && other.reason.is_none() && descriptions[0] != descriptions[1]).then_some(descriptions)
-    }
-
     /// Whether its rows add up to its total.
     pub fn is_additive(&self) -> bool {
         self.aggregation == Aggregation::Sum

@@ -7,6 +7,7 @@ mod show;
 
 pub use change::{Change, Diff, Verdict};
 
+use crate::merge::differing_descriptions;
 use crate::text::plain;
 use crate::view::{GroupBy, View};
 use indexmap::IndexMap;
@@ -189,7 +190,7 @@ fn metric_pairs<'a>(
             (Some(a), Some(b)) if a.unit == b.unit => {
                 warnings.extend((a.scope != b.scope).then(|| format!("`{name}` was counted with different scopes")));
                 warnings.extend((a.expression != b.expression).then(|| format!("`{name}` has different formulas")));
-                if let Some([old, new]) = a.differing_descriptions(b) {
+                if let Some([old, new]) = differing_descriptions(a, b) {
                     warnings.push(format!("`{name}` was \"{old}\" before, and is \"{new}\" now"));
                 }
                 pairs.push([a, b]);
