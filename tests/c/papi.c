@@ -31,7 +31,9 @@ int PAPI_thread_init(unsigned long (*id)(void)) { return (void)id, PAPI_OK; }
 int PAPI_register_thread(void) { return PAPI_OK; }
 char *PAPI_strerror(int status) { return (void)status, "refused"; }
 int PAPI_event_code_to_name(int code, char *name) { return (void)code, (void)name, PAPI_ENOTPRESET; }
-const PAPI_component_info_t *PAPI_get_component_info(int component) { return &COMPONENTS[component]; }
+const PAPI_component_info_t *PAPI_get_component_info(int component) { return component < 0 ? NULL : &COMPONENTS[component]; }
+int PAPI_get_component_index(const char *name) { return (void)name, PAPI_ENOCMP; }
+int PAPI_num_cmp_hwctrs(int component) { return (void)component, 0; }
 
 int PAPI_event_name_to_code(const char *name, int *code) {
   for (*code = 0; *code < (int)(sizeof EVENTS / sizeof *EVENTS); ++*code)

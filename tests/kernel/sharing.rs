@@ -16,6 +16,8 @@ pub const TESTS: &[Test] = tests![
     the_programs_own_papi_set_works_during_and_after_a_profile,
     the_program_may_shut_papi_down_and_start_it_again,
     a_restart_of_papi_inside_a_call_makes_it_missing,
+    papi_with_uncore_events_is_not_started_again_under_an_open_profiler,
+    papi_with_uncore_events_is_not_started_again_by_the_first_profiler,
     papi_counts_on_a_thread_that_did_not_start_it,
     a_forked_child_that_returns_from_the_function_does_not_stop_its_parents_counters,
     papi_6_starts_and_counts,
@@ -143,6 +145,8 @@ fn two_profilers_with_a_papi_event_count_in_turns_and_nested() {
     assert_faults(second.report(), 2, 500.0);
 }
 
+const UNCORE: &std::ffi::CStr = c"perf_event_uncore";
+
 /// A program that uses libpapi by itself, with one set for page faults.
 struct Program {
     library: libloading::Library,
@@ -150,13 +154,47 @@ struct Program {
 }
 
 impl Program {
-    fn start() -> Self {
+    /// It has not started PAPI.
+    fn load() -> Self {
         // SAFETY: libpapi is trusted.
-        let mut program = Self { library: unsafe { libloading::Library::new("libpapi.so") }.unwrap(), set: -1 };
+        let library = unsafe { libloading::Library::new("libpapi.so") };
+        Self { library: library.unwrap_or_else(|why| skip(&why.to_string(), Lack::Installable)), set: -1 }
+    }
+
+    /// With uncore events, libpapi crashes when it starts again, whoever starts it. They stay off while this is held.
+    fn turn_uncore_events_off() -> Self {
+        let program = Self::load();
+        program.call("PAPI_disable_component_by_name", UNCORE.as_ptr() as isize, 0);
+        program
+    }
+
+    /// Starts PAPI unless it runs, and shuts it down. The test is skipped if libpapi had no uncore event.
+    fn shut_down_with_uncore_events() -> Self {
+        let program = Self::load();
+        program.start_library();
+        let uncore = program.call("PAPI_get_component_index", UNCORE.as_ptr() as isize, 0);
+        const NATIVE: i32 = 0x4000_0000;
+        const FIRST: i32 = 1;
+        let mut event = NATIVE;
+        // SAFETY: the type is that of papi.h.
+        let find = unsafe { program.library.get::<extern "C" fn(&mut i32, i32, i32) -> i32>("PAPI_enum_cmp_event") };
+        if find.unwrap()(&mut event, FIRST, uncore) != 0 {
+            skip("libpapi has no uncore events here; they need root and a PMU that it knows", Lack::Hardware);
+        }
+        program.call("PAPI_shutdown", 0, 0);
+        program
+    }
+
+    fn start_library(&self) {
         const LIB_VERSION: isize = 21;
         // PAPI is started with its major and minor version, which are the upper half.
-        let version = program.call("PAPI_get_opt", LIB_VERSION, 0) & !0xffff;
-        assert_eq!(program.call("PAPI_library_init", version as isize, 0), version);
+        let version = self.call("PAPI_get_opt", LIB_VERSION, 0) & !0xffff;
+        assert_eq!(self.call("PAPI_library_init", version as isize, 0), version);
+    }
+
+    fn start() -> Self {
+        let mut program = Self::load();
+        program.start_library();
         let set = &raw mut program.set;
         assert_eq!(program.call("PAPI_create_eventset", set as isize, 0), 0);
         assert_eq!(
@@ -204,6 +242,7 @@ fn the_programs_own_papi_set_works_during_and_after_a_profile() {
 }
 
 fn the_program_may_shut_papi_down_and_start_it_again() {
+    let _loaded = Program::turn_uncore_events_off();
     let profiler = papi_profiler();
     touch(&profiler, 1000);
     Program::start().call("PAPI_shutdown", 0, 0);
@@ -218,6 +257,7 @@ fn the_program_may_shut_papi_down_and_start_it_again() {
 }
 
 fn a_restart_of_papi_inside_a_call_makes_it_missing() {
+    let _loaded = Program::turn_uncore_events_off();
     let profiler = papi_profiler();
     run(&profiler, || {
         call(&profiler, "restart", || {
@@ -228,6 +268,24 @@ fn a_restart_of_papi_inside_a_call_makes_it_missing() {
     });
     let report = profiler.report();
     assert!(value(&report, "restart", FAULTS).status == Status::Missing && has_note(&report, "shut PAPI down"));
+}
+
+fn papi_with_uncore_events_is_not_started_again_under_an_open_profiler() {
+    let profiler = papi_profiler();
+    touch(&profiler, 1000);
+    let _loaded = Program::shut_down_with_uncore_events();
+    run(&profiler, || call(&profiler, "later", || touch_fresh_pages(1000)));
+    let report = profiler.report();
+    assert_eq!(value(&report, "later", FAULTS).status, Status::Missing);
+    assert!(has_note(&report, "call `PAPI_shutdown` after the profile"), "{:?}", report.notes);
+    assert_faults(report, 1, 1000.0);
+}
+
+fn papi_with_uncore_events_is_not_started_again_by_the_first_profiler() {
+    let _loaded = Program::shut_down_with_uncore_events();
+    let config = Config::new().metrics([format!("{FAULTS}@papi")]).strict(true);
+    let why = Profiler::new(config).err().unwrap().to_string();
+    assert!(why.contains("call `PAPI_shutdown` after the profile"), "{why}");
 }
 
 fn papi_counts_on_a_thread_that_did_not_start_it() {

@@ -21,6 +21,8 @@ const OLD_VERSIONS: [(c_int, c_int); 9] = [(6, 0), (5, 7), (5, 6), (5, 5), (5, 4
 const FIRST_PRESET: c_int = c_int::MIN;
 /// `PAPI_EINVAL`, which is what a wrong version gets.
 const INVALID: c_int = -1;
+const NO_RESTART: &str = "the program has shut PAPI down, and libpapi can crash if it starts again on this machine; \
+                          call `PAPI_shutdown` after the profile, or use perf's names";
 
 /// The start of `PAPI_event_info_t`, which is the same in versions 5 to 7.
 #[repr(C)]
@@ -39,6 +41,15 @@ pub struct EventInfo {
     _rest: [u8; 64 << 10],
 }
 
+/// The start of `PAPI_component_info_t`, which is the same in versions 5 to 7.
+#[repr(C)]
+struct ComponentInfo {
+    name: [u8; 128],
+    _descriptions_and_versions: [u8; 384],
+    /// Empty while the component is enabled.
+    disabled_reason: [u8; 128],
+}
+
 pub struct Api {
     is_initialized: unsafe extern "C" fn() -> c_int,
     get_opt: unsafe extern "C" fn(c_int, *mut c_void) -> c_int,
@@ -49,8 +60,9 @@ pub struct Api {
     name_to_code: unsafe extern "C" fn(*const c_char, *mut c_int) -> c_int,
     code_to_name: unsafe extern "C" fn(c_int, *mut c_char) -> c_int,
     event_info: unsafe extern "C" fn(c_int, *mut EventInfo) -> c_int,
-    /// Its record starts with the component's name.
-    component_info: unsafe extern "C" fn(c_int) -> *const c_char,
+    component_info: unsafe extern "C" fn(c_int) -> *const ComponentInfo,
+    component_index: unsafe extern "C" fn(*const c_char) -> c_int,
+    count_counters: unsafe extern "C" fn(c_int) -> c_int,
     pub create: unsafe extern "C" fn(*mut c_int) -> c_int,
     pub add: unsafe extern "C" fn(c_int, *const c_char) -> c_int,
     pub count_events: unsafe extern "C" fn(c_int) -> c_int,
@@ -110,6 +122,8 @@ impl Api {
             code_to_name: find!("PAPI_event_code_to_name"),
             event_info: find!("PAPI_get_event_info"),
             component_info: find!("PAPI_get_component_info"),
+            component_index: find!("PAPI_get_component_index"),
+            count_counters: find!("PAPI_num_cmp_hwctrs"),
             create: find!("PAPI_create_eventset"),
             add: find!("PAPI_add_named_event"),
             count_events: find!("PAPI_num_events"),
@@ -134,6 +148,9 @@ impl Api {
         static STARTING: Mutex<()> = Mutex::new(());
         let _alone = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
         if !self.is_started() {
+            if self.has_freed_uncore_events() {
+                return Err(NO_RESTART.into());
+            }
             // SAFETY: the version is the one option that can be asked for before the start, and it takes no record.
             let stated = unsafe { (self.get_opt)(LIB_VERSION, std::ptr::null_mut()) };
             let old = OLD_VERSIONS.map(|(major, minor)| major << 24 | minor << 16);
@@ -147,6 +164,18 @@ impl Api {
         unsafe { (self.thread_init)(libc::pthread_self) };
         // SAFETY: the library is started. Looking a name up crashes on a thread that it does not know.
         self.check(unsafe { (self.register_thread)() })
+    }
+
+    /// Whether a library that is not started has been before, with uncore events, as for root on an Intel CPU.
+    /// `PAPI_shutdown` frees their table and leaves their component enabled, and the next start writes to that table.
+    fn has_freed_uncore_events(&self) -> bool {
+        // SAFETY: these read static records, need no started library, and check the index.
+        unsafe {
+            let uncore = (self.component_index)(c"perf_event_uncore".as_ptr());
+            let Some(info) = (self.component_info)(uncore).as_ref() else { return false };
+            // The number of counters is zero until the first start, and a shutdown leaves it as it is.
+            info.disabled_reason[0] == 0 && (self.count_counters)(uncore) > 0
+        }
     }
 
     pub fn check(&self, status: c_int) -> Result<(), String> {
@@ -178,8 +207,8 @@ impl Api {
     }
 
     pub fn component_name(&self, component: c_int) -> String {
-        // SAFETY: the record is null, or starts with a name that ends in a zero byte.
-        unsafe { opmeter_sdk::host::text((self.component_info)(component)) }.into_owned()
+        // SAFETY: the record is null or static.
+        unsafe { (self.component_info)(component).as_ref() }.map(|info| text_in(&info.name)).unwrap_or_default()
     }
 
     pub fn presets(&self) -> Vec<String> {
