@@ -154,14 +154,14 @@ struct Program {
 }
 
 impl Program {
-    /// It has not started PAPI.
+    /// Loads libpapi without starting it.
     fn load() -> Self {
         // SAFETY: libpapi is trusted.
         let library = unsafe { libloading::Library::new("libpapi.so") };
         Self { library: library.unwrap_or_else(|why| skip(&why.to_string(), Lack::Installable)), set: -1 }
     }
 
-    /// With uncore events, libpapi crashes when it starts again, whoever starts it. They stay off while this is held.
+    /// With uncore events, libpapi crashes when it starts again, whoever starts it. They stay off while it is loaded.
     fn turn_uncore_events_off() -> Self {
         let program = Self::load();
         program.call("PAPI_disable_component_by_name", UNCORE.as_ptr() as isize, 0);
@@ -275,8 +275,11 @@ fn papi_with_uncore_events_is_not_started_again_under_an_open_profiler() {
     touch(&profiler, 1000);
     let _loaded = Program::shut_down_with_uncore_events();
     run(&profiler, || call(&profiler, "later", || touch_fresh_pages(1000)));
+    touch(&profiler, 1000);
     let report = profiler.report();
     assert_eq!(value(&report, "later", FAULTS).status, Status::Missing);
+    // Only one of this row's two calls came before the shutdown.
+    assert_eq!(value(&report, "touch", FAULTS).status, Status::Estimated);
     assert!(has_note(&report, "call `PAPI_shutdown` after the profile"), "{:?}", report.notes);
     assert_faults(report, 1, 1000.0);
 }

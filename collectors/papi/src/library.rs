@@ -166,7 +166,7 @@ impl Api {
         self.check(unsafe { (self.register_thread)() })
     }
 
-    /// Whether a library that is not started has been before, with uncore events, as for root on an Intel CPU.
+    /// For a library that is not running: whether it ran earlier with uncore events, which root has on an Intel CPU.
     /// `PAPI_shutdown` frees their table and leaves their component enabled, and the next start writes to that table.
     fn has_freed_uncore_events(&self) -> bool {
         // SAFETY: these read static records, need no started library, and check the index.
