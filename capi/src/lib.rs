@@ -9,3 +9,4 @@ mod function;
 mod host;
 mod python;
 mod python_ort;
+mod python_torch;

@@ -110,6 +110,7 @@ enum Request {
     OrtWithdraw {
         number: u64,
     },
+    Torch(opmeter_torch::Request),
 }
 
 #[derive(Default, Deserialize)]
@@ -291,6 +292,7 @@ fn answer(request: Request, callback: Option<Callback>) -> Result<Value> {
             Attached::withdraw(number);
             Value::Null
         }
+        Request::Torch(request) => request.answer()?,
     })
 }
 

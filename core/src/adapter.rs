@@ -136,7 +136,27 @@ impl Profiler {
     #[inline]
     pub fn start_counted(&self, site: &Site, inputs: &[Tensor<'_>], work: impl FnOnce() -> Work) {
         if self.is_enabled() {
-            self.with_recorder(|recorder| recorder.start_with(&site.0, inputs, work));
+            self.with_recorder(|recorder| recorder.start_with(&site.0, inputs, Some(work)));
+        }
+    }
+
+    /// As `start_with`, for a call whose work is known only at its stop, which must be `stop_with_details`.
+    #[inline]
+    pub fn start_undetailed(&self, site: &Site, inputs: &[Tensor<'_>]) {
+        if self.is_enabled() {
+            self.with_recorder(|recorder| recorder.start_with(&site.0, inputs, None::<fn() -> Work>));
+        }
+    }
+
+    /// As `stop_with`. `details` is called after the clock has stopped, and not at all in a run that is left out.
+    pub fn stop_with_details(&self, outputs: &[Tensor<'_>], details: impl FnOnce() -> Arc<CallDetails>) -> Result<()> {
+        self.hook(|recorder| recorder.stop_with_details(outputs, details))
+    }
+
+    /// Says whom the call that this thread starts next works for, if the thread has no run or call open.
+    pub fn expect_call_for(&self, employer: Employer<'_>) {
+        if self.is_enabled() {
+            self.with_recorder(|recorder| recorder.expect_call_for(employer));
         }
     }
 
@@ -231,13 +251,14 @@ impl Profiler {
         snapshot::report(&self.session, detail)
     }
 
-    /// How many runs have ended, whatever became of them. The profiler must be this process's own.
-    pub fn ended_runs(&self) -> u64 {
-        let mut runs = Runs::default();
-        for phase in lock(&self.session.schedule).phases() {
+    /// A number that grows with each run that ends, whatever becomes of it, and with each call outside a run. The
+    /// profiler must be this process's own.
+    pub fn progress(&self) -> u64 {
+        let (schedule, mut runs) = (lock(&self.session.schedule), Runs::default());
+        for phase in schedule.phases() {
             runs += phase.rotation.runs;
         }
-        runs.counted + runs.warmup + runs.unsampled + runs.failed + runs.unseen
+        runs.counted + runs.warmup + runs.unsampled + runs.failed + runs.unseen + schedule.calls_outside_runs
     }
 
     /// Takes over what the executor had told the profiler of this process's parent. It waits for no lock there,

@@ -103,6 +103,8 @@ pub enum HookCost {
 pub enum Counting {
     /// The adapter states them, and the flow of each model.
     ByFormula,
+    /// The adapter states them, but does not learn how long each output is needed.
+    ByFormulaWithoutFlow,
     /// The adapter states them, for operators that are measured alone.
     ByFormulaAlone,
     /// The user gave them, so they are shown whichever metrics are named.
@@ -112,6 +114,13 @@ pub enum Counting {
         /// The cause and the remedy.
         why: &'static str,
     },
+}
+
+impl Counting {
+    /// Whether the adapter states the work of calls in whole runs, so that findings can be made about those.
+    pub(crate) fn is_of_runs(self) -> bool {
+        matches!(self, Self::ByFormula | Self::ByFormulaWithoutFlow)
+    }
 }
 
 /// What a run that ends with no call means.

@@ -133,7 +133,7 @@ impl Profiler {
     }
 
     fn start_enabled_with(&self, site: &Site, inputs: &[Tensor<'_>]) {
-        self.with_recorder(|recorder| recorder.start_with(&site.0, inputs, Work::default));
+        self.with_recorder(|recorder| recorder.start_with(&site.0, inputs, Some(Work::default)));
     }
 
     /// Starts a call that is named only by [`Profiler::stop_as`].

@@ -44,7 +44,7 @@ struct Entry {
 
 #[derive(Clone, Copy, PartialEq)]
 struct State {
-    ended_runs: u64,
+    progress: u64,
     is_final: bool,
 }
 
@@ -184,7 +184,7 @@ impl Saver {
     }
 
     fn save_one(&self, entry: &mut Entry, is_final: bool) {
-        let state = State { ended_runs: entry.profiler.ended_runs(), is_final };
+        let state = State { progress: entry.profiler.progress(), is_final };
         if entry.saved == Some(state) {
             return;
         }

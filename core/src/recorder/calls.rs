@@ -62,8 +62,9 @@ impl Recorder {
     }
 
     /// Starts a call whose tensors' shapes choose its row. `work` is called only for shapes that have none yet.
+    /// Without it, the call's details must come with its stop.
     #[inline(always)]
-    pub fn start_with(&mut self, site: &SiteData, tensors: &[Tensor<'_>], work: impl FnOnce() -> Work) {
+    pub fn start_with(&mut self, site: &SiteData, tensors: &[Tensor<'_>], work: Option<impl FnOnce() -> Work>) {
         if !self.admit_call() {
             return;
         }
@@ -75,10 +76,12 @@ impl Recorder {
                 site,
                 tensors,
                 |shapes| session.intern(&site.info, shapes),
-                |row| match row.is_overflow() {
-                    _ if !session.plan.counts_work => (),
-                    true => self.logged_details.push((row.id, Arc::new(CallDetails::of_work(work())))),
-                    false => _ = row.work.get_or_init(work),
+                |row| match work.filter(|_| session.plan.counts_work) {
+                    None => (),
+                    Some(work) if row.is_overflow() => {
+                        self.logged_details.push((row.id, Arc::new(CallDetails::of_work(work()))))
+                    }
+                    Some(work) => _ = row.work.get_or_init(work),
                 },
             ),
         };
@@ -88,11 +91,16 @@ impl Recorder {
 
     /// Starts a call that gets its site when it stops. Outside a run, it joins that of its employer.
     pub fn start_unnamed(&mut self, employer: Employer<'_>) {
-        if self.run.is_none() {
-            self.begin_call_outside_run(employer);
-        }
+        self.expect_call_for(employer);
         if self.admit_call() {
             self.push(null(), None);
+        }
+    }
+
+    /// Outside a run, joins that of the employer. A call must start next.
+    pub fn expect_call_for(&mut self, employer: Employer<'_>) {
+        if self.run.is_none() {
+            self.begin_call_outside_run(employer);
         }
     }
 
@@ -163,6 +171,22 @@ impl Recorder {
             return Err(self.refuse_unnamed(depth));
         }
         self.log.showing(tensors, |log| log.stop(depth, site, id_of(site)));
+        self.after_call(CallEnd::Stopped);
+        Ok(())
+    }
+
+    /// Stops the innermost call, and only then asks for its details.
+    pub fn stop_with_details(
+        &mut self,
+        tensors: &[Tensor<'_>],
+        details: impl FnOnce() -> Arc<CallDetails>,
+    ) -> Result<()> {
+        let Some(OpenCall { depth, site }) = self.pop(CallEnd::Stopped)? else { return Ok(()) };
+        if site.is_null() {
+            return Err(self.refuse_unnamed(depth));
+        }
+        self.log.showing(Some(tensors), |log| log.stop(depth, site, id_of(site)));
+        self.logged_details.push((id_of(site), details()));
         self.after_call(CallEnd::Stopped);
         Ok(())
     }

@@ -3,7 +3,7 @@
 use super::log::{BATCH, Readings};
 use super::state::{BegunRun, Drive, Recorder, StoppedRun};
 use crate::error::Result;
-use crate::executor::{Counting, Naming};
+use crate::executor::Naming;
 use crate::fail;
 use crate::limits::MAX_DEPTH;
 use crate::lock::lock;
@@ -117,7 +117,7 @@ impl Recorder {
             self.logged_details.reserve(BATCH);
         }
         let run = lock(&self.session.schedule).begin_run(planned);
-        if run.treatment == Treatment::Measure && self.session.executor.counting == Counting::ByFormula {
+        if run.treatment == Treatment::Measure && self.session.executor.counting.is_of_runs() {
             self.session.waiting.begin();
         }
 

@@ -48,7 +48,7 @@ impl Recorder {
     pub(super) fn settle_stopped_run(&mut self, outcome: Outcome) {
         let Some(stopped) = self.stopped.take() else { return };
         let run = stopped.run;
-        if run.treatment.reads_collectors() && outcome == Outcome::Failed {
+        if run.treatment.reads_collectors() && matches!(outcome, Outcome::Failed | Outcome::Prepared) {
             self.discard_log();
         } else if run.treatment.reads_collectors() {
             self.fold_log(run);
@@ -69,7 +69,7 @@ impl Recorder {
         let mut own_stats = lock(&self.stats);
         let stats = own_stats.of_phase(run.phase);
 
-        if let Some(time) = unprofiled_time.filter(|_| outcome != Outcome::Failed) {
+        if let Some(time) = unprofiled_time.filter(|_| !matches!(outcome, Outcome::Failed | Outcome::Prepared)) {
             stats.unprofiled.count(time.as_nanos() as i64);
         }
         if let Some(calls) = worker_calls.as_mut().filter(|_| outcome != Outcome::Failed) {
@@ -156,7 +156,10 @@ impl Recorder {
         stats.commit_outside_runs(columns, |column| saw_other_threads(session, column, overlapped));
         own_stats.kept.append(&mut self.staged_kept);
         drop(own_stats);
-        if lock(&session.schedule).take_calibration(run.pass) {
+        let mut schedule = lock(&session.schedule);
+        schedule.calls_outside_runs += 1;
+        if schedule.take_calibration(run.pass) {
+            drop(schedule);
             self.calibrate(run.pass);
         }
     }

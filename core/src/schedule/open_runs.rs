@@ -54,6 +54,8 @@ pub struct Schedule {
     /// Oldest first.
     open_runs: Vec<OpenRun>,
     runs_begun: u64,
+    /// The outermost calls that have ended with no run to join.
+    pub calls_outside_runs: u64,
     /// The pass of the latest run, which calls outside any run are measured in.
     latest_pass: usize,
     recording_threads: u64,
@@ -72,6 +74,7 @@ impl Schedule {
             ids: HashMap::new(),
             open_runs: Vec::new(),
             runs_begun: 0,
+            calls_outside_runs: 0,
             latest_pass: 0,
             recording_threads: 0,
             overlaps: 0,
@@ -147,11 +150,12 @@ impl Schedule {
         let overlaps_before = self.begin_recording();
         let can_be_its = |open: &&OpenRun| match employer {
             Employer::Unknown => true,
+            Employer::Nobody => false,
             Employer::Model(wanted) => self.model_of(&open.run).is_none_or(|own| own == wanted),
             Employer::Run(number) => open.run.number == number,
         };
         let (origin, model) = match employer {
-            Employer::Unknown => (Origin::Worker, ""),
+            Employer::Unknown | Employer::Nobody => (Origin::Worker, ""),
             Employer::Model(model) => (Origin::WorkerOfModel, model),
             Employer::Run(_) => (Origin::WorkerOfRun, ""),
         };

@@ -178,6 +178,7 @@ impl Rotation {
                 self.runs.warmup += 1;
                 self.warmups_done += 1;
             }
+            (_, Outcome::Prepared) => self.runs.warmup += 1,
             (Treatment::Unsampled, _) => self.runs.unsampled += 1,
             (Treatment::Unhooked, _) | (Treatment::Measure, Outcome::Unseen) => self.runs.unseen += 1,
             (Treatment::Measure, Outcome::Incomplete) if self.is_driven() && self.retries_left > 0 => {

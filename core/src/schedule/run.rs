@@ -48,6 +48,8 @@ pub enum Origin {
 pub enum Employer<'a> {
     /// Nothing.
     Unknown,
+    /// That there is none: the thread works for itself.
+    Nobody,
     /// The name of its model.
     Model(&'a str),
     /// Its number, from `RunToken::run_number`.
@@ -124,6 +126,8 @@ pub enum Outcome {
     Unseen,
     /// The model gave its result, but a collector says that its calls missed some work.
     Incomplete,
+    /// The model gave its result, but the executor first prepared it, as by compiling. The run is warm-up.
+    Prepared,
 }
 
 /// What to do with the staged calls of a run that has ended.

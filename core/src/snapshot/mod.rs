@@ -48,7 +48,7 @@ pub fn report(session: &Session, detail: Detail) -> Report {
     let accounts = account_for_runs(session, &mut merged, &mut report);
 
     let counted_runs = report.runs.map_or(0, |runs| runs.counted);
-    let is_watched = session.executor.counting == Counting::ByFormula && counted_runs > 0;
+    let is_watched = session.executor.counting.is_of_runs() && counted_runs > 0;
     let cpu_wait = is_watched.then(|| session.waiting.share(counted_runs)).flatten();
 
     let mut whole: Option<Stats> = None;

@@ -61,6 +61,9 @@ impl Work {
         output_bytes: Amount::Exact(0),
     };
 
+    /// That of a call which leaves all work to the calls inside it. Whatever it spends its own time on, it is no copy.
+    pub const HANDED_ON: Self = Self { kind: WorkKind::Unknown, ..Self::NONE };
+
     /// The same, for a call that leaves so many bytes of its inputs unread.
     #[must_use]
     pub fn less(mut self, unread: u64) -> Self {

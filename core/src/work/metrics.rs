@@ -48,6 +48,9 @@ impl Stated {
             (Counting::Not { why }, _) => Some(why),
             (Counting::ByUser, OUTPUT_BYTES | LIVE_BYTES) => Some("a function shows no tensors; take `os.peak-memory`"),
             (Counting::ByFormulaAlone, LIVE_BYTES) => Some("it needs a run without isolation"),
+            (Counting::ByFormulaWithoutFlow, LIVE_BYTES) => {
+                Some("this executor does not show when a tensor is freed; take `os.peak-memory`")
+            }
             _ => None,
         };
         Metric {

@@ -1,0 +1,57 @@
+//! What PyTorch and the Python package call. No panic leaves a callback.
+
+use crate::layers::Layer;
+use crate::library::{Callback, Record, Scope, Shown};
+use crate::ranges;
+use crate::runs::{Begun, RunKind};
+use crate::thread::with_thread;
+use opmeter_sdk::host::catch_panic;
+use std::ffi::c_void;
+
+unsafe extern "C" fn start<const SCOPE: usize>(context: *mut *mut c_void, record: Record) -> *mut *mut c_void {
+    // SAFETY: PyTorch passes the place for a result, and a record of this scope that is starting.
+    unsafe {
+        context.write(std::ptr::null_mut());
+        let _ = catch_panic(|| with_thread(|thread| thread.start(Scope::ALL[SCOPE], record)));
+    }
+    context
+}
+
+unsafe extern "C" fn end(record: Record, _: *mut c_void) {
+    // SAFETY: PyTorch passes a record that is ending.
+    let _ = catch_panic(|| with_thread(|thread| unsafe { thread.end(record) }));
+}
+
+unsafe extern "C" fn end_range(record: Record, context: *mut c_void) {
+    // SAFETY: PyTorch passes a record that is ending.
+    unsafe { end(record, context) };
+    let _ = catch_panic(|| ranges::has_ended(record));
+}
+
+pub fn callback(scope: Scope, shown: Shown) -> Callback {
+    match scope {
+        Scope::Operator => Callback::new(scope, start::<0>, end, shown),
+        Scope::Node => Callback::new(scope, start::<1>, end, shown),
+        Scope::Range => Callback::new(scope, start::<2>, end_range, shown),
+    }
+}
+
+/// Begins a run on this thread, of the model that a layer is in.
+pub fn begin_run(layer: Option<&'static Layer>, kind: RunKind) -> Begun {
+    with_thread(|thread| thread.begin_run(layer.map(|layer| layer.model), kind)).unwrap_or(Begun::No)
+}
+
+/// Ends the run that this thread began last.
+pub fn end_run(has_failed: bool) {
+    with_thread(|thread| thread.end_run(has_failed));
+}
+
+/// Puts this thread's calls into a layer from now on. Returns the one that they were in.
+pub fn set_layer(layer: Option<&'static Layer>) -> Option<&'static Layer> {
+    with_thread(|thread| thread.place.enter(&thread.attached, layer))?
+}
+
+/// Says that PyTorch begins or ends a compilation on this thread.
+pub fn set_compiling(is_compiling: bool) {
+    with_thread(|thread| thread.set_compiling(is_compiling));
+}
