@@ -34,6 +34,8 @@ enum Request {
     },
     /// In a recorded process: gives the settings.
     RecordingSettings {},
+    /// Whether it is for `python -m opmeter`, and not for `opmeter record`.
+    RecordingIsOfScript {},
     RecordingClaimUnit {
         description: String,
     },
@@ -214,6 +216,7 @@ fn answer(request: Request, callback: Option<Callback>) -> Result<Value> {
         Request::RecordingSettings {} => {
             serde_json::to_value(&opmeter_recording::instructions()?.settings).map_err(|why| bad_argument(&why))?
         }
+        Request::RecordingIsOfScript {} => opmeter_recording::instructions()?.parent_of_script.is_some().into(),
         Request::RecordingClaimUnit { description } => opmeter_recording::claim_unit(&description)?.into(),
         Request::RecordingProblem { text } => {
             opmeter_recording::add_problem(&text);

@@ -28,7 +28,8 @@ impl Launch {
         let folder = tempfile::tempdir().context("cannot make a folder for Valgrind's files")?;
         let mut command = opmeter_sim::valgrind(folder.path(), |key| Some(settings.collectors.get("sim")?.get(key)?))?;
         // Valgrind runs one thread at a time, so a spinning worker would add counts at random.
-        for (name, value) in [("TVM_NUM_THREADS", "1"), ("OPENBLAS_NUM_THREADS", "1"), ("PYTHONHASHSEED", "0")] {
+        let one_thread = ["TVM_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"].map(|name| (name, "1"));
+        for (name, value) in one_thread.into_iter().chain([("PYTHONHASHSEED", "0")]) {
             command.env(name, std::env::var_os(name).unwrap_or(value.into()));
         }
         command.args(words);

@@ -228,7 +228,7 @@ impl Profiler {
         if self.is_enabled() { self.with_recorder(|recorder| recorder.runs_left()).unwrap_or(0) } else { 0 }
     }
 
-    /// Gives, for each metric, what an empty call costs under an executor that declared `HookCost::AlsoItsOwn`.
+    /// Gives, for each metric, what an empty call costs under an executor with a `HookCost` of its own.
     pub fn calibrated(&self, overheads: IndexMap<String, Overhead>) {
         if !self.is_forked() {
             *lock(&self.session.overhead_with_executor) = Some(overheads);

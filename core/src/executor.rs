@@ -96,6 +96,12 @@ pub enum HookCost {
         /// What adds the cost, as in "ONNX Runtime's own profiler".
         from: &'static str,
     },
+    /// The same, where the adapter gives only what the executor adds. The core's own calibration follows a run, and so
+    /// has the cost of reading counters of the executor's threads while they spin.
+    OursPlusItsOwn {
+        /// What adds the cost.
+        from: &'static str,
+    },
 }
 
 /// How the operations and bytes of a call are known.

@@ -1,6 +1,6 @@
 """A per-operator profiler with pluggable metric collectors.
 
-`opmeter.tvm` and `opmeter.ort` attach it to an executor, and `profile_function` measures one function.
+`opmeter.torch`, `opmeter.ort` and `opmeter.tvm` attach it to an executor. `profile_function` measures one function.
 `phase` tells apart the kinds of work in a program, under any executor. `counter` and `Collector` add metrics.
 """
 

@@ -1,4 +1,4 @@
-"""A process under `opmeter record`: a profiler on each session and VM, and a last save however Python ends it.
+"""A process under `opmeter record`: a profiler on each executor, and a last save however Python ends it.
 
 Whatever goes wrong here is told to the user at the end, and never raised into the program.
 """
@@ -66,6 +66,15 @@ def hook_ort(_: Any) -> None:
     Recording.ort_profiler_for = profiler_for
     # Importing it wraps ONNX Runtime's sessions. It may be half imported now, if that is what imported ONNX Runtime.
     importlib.import_module("opmeter.ort")
+
+
+def hook_torch(_: Any) -> None:
+    settings = _join()
+    # `python -m opmeter` numbers a script's reports, and a script that also uses PyTorch must keep its numbers.
+    if not request("recording_is_of_script"):
+        from opmeter.torch._profiler import Profiler
+
+        Profiler(settings, _is_recorded=True)
 
 
 def hook_tvm(module: Any) -> None:

@@ -10,48 +10,56 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
     from typing import Any
 
 _SITE = os.path.dirname(__file__)
 _FOLDER = os.environ.get("OPMETER_RECORDING", "")
 # For each module of an executor, the function of `opmeter._recording` that hooks it.
-_HOOKS = {"onnxruntime": "hook_ort", "tvm.runtime.vm": "hook_tvm"}
+_HOOKS = {"onnxruntime": "hook_ort", "tvm.runtime.vm": "hook_tvm", "torch": "hook_torch"}
 # `opmeter._recording`, once an executor has been imported.
 _recording: "Any" = None
 
 
-class _OpmeterFinder:
-    """Lets the other finders find an executor's module, and hooks that once it has been run."""
+class OpmeterFinder:
+    """Lets the other finders find some modules, and gives each to its hook once it has been run."""
+
+    def __init__(self, hooks: "Mapping[str, Callable[[Any], None]]") -> None:
+        self._hooks = hooks
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name not in _HOOKS:
+        if name not in self._hooks:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
                 if spec.loader is not None:
-                    spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+                    spec.loader = _Loader(spec.loader, self._hooks[name])  # type: ignore[assignment]
                 return spec
         return None
 
 
 class _Loader:
-    def __init__(self, loader: "Any") -> None:
-        self._loader = loader
+    def __init__(self, loader: "Any", hook: "Callable[[Any], None]") -> None:
+        self._loader, self._hook = loader, hook
 
     def __getattr__(self, name: str) -> "Any":
         return getattr(self._loader, name)
 
     def exec_module(self, module: "Any") -> None:
-        global _recording
         name = module.__spec__.name
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        try:
-            _recording = _import_recording()
-            getattr(_recording, _HOOKS[name])(module)
-        except Exception as why:
-            _tell(f"{name.split('.')[0]} was not profiled in {sys.executable}: {why}")
+        self._hook(sys.modules.get(name, module))
+
+
+def _hook_executor(module: "Any") -> None:
+    global _recording
+    try:
+        _recording = _import_recording()
+        getattr(_recording, _HOOKS[module.__name__])(module)
+    except Exception as why:
+        _tell(f"{module.__name__.split('.')[0]} was not profiled in {sys.executable}: {why}")
 
 
 def _import_recording() -> "Any":
@@ -115,8 +123,10 @@ def _run_own_sitecustomize() -> None:
     __import__("sitecustomize")
 
 
-if _FOLDER and not any(type(finder).__name__ == "_OpmeterFinder" for finder in sys.meta_path):
-    sys.meta_path.insert(0, _OpmeterFinder())
+# The package imports this file under its own name, for the finder alone.
+_is_a_copy = __name__ != "opmeter._startup"
+if _is_a_copy and _FOLDER and not any(type(finder).__name__ == "OpmeterFinder" for finder in sys.meta_path):
+    sys.meta_path.insert(0, OpmeterFinder(dict.fromkeys(_HOOKS, _hook_executor)))
     for _name in ("_exit", "execv", "execve"):
         _save_before(_name)
 if __name__ == "sitecustomize":

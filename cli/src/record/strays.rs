@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::time::{Duration, Instant};
 
-const EXECUTOR_LIBRARIES: [&str; 3] = ["/onnxruntime_pybind11", "/libonnxruntime.so", "/libtvm"];
+const EXECUTOR_LIBRARIES: [&str; 4] = ["/onnxruntime_pybind11", "/libonnxruntime.so", "/libtvm", "/libtorch_cpu.so"];
 const OWN_LIBRARIES: [&str; 2] = ["/opmeter/_native/", "/libopmeter"];
 /// How long a helper, such as that of `multiprocessing`, may take to notice that the program has ended.
 const TIME_TO_FOLLOW: Duration = Duration::from_millis(500);

@@ -6,7 +6,7 @@ use crate::executor::HookCost;
 use crate::lock::lock;
 use crate::note::Note;
 use crate::report::{Report, Total};
-use crate::session::Session;
+use crate::session::{Overhead, Session};
 use indexmap::IndexMap;
 use procfs::{CpuInfo, Current};
 use std::sync::LazyLock;
@@ -81,7 +81,7 @@ fn notes_of(session: &Session) -> Vec<Note> {
 
 fn add_overheads(session: &Session, report: &mut Report) {
     let with_executor = lock(&session.overhead_with_executor).clone();
-    if let (HookCost::AlsoItsOwn { from }, None) = (session.executor.hook_cost, &with_executor) {
+    if let (HookCost::AlsoItsOwn { from } | HookCost::OursPlusItsOwn { from }, None) = (session.executor.hook_cost, &with_executor) {
         Note::ExecutorCostUnknown { from }.add_to(report);
     }
     let with_executor = with_executor.unwrap_or_default();
@@ -89,7 +89,14 @@ fn add_overheads(session: &Session, report: &mut Report) {
     for (column, own) in session.plan.columns.iter().zip(lock(&session.overhead).iter()) {
         let metric = &mut report.metrics[column.metric];
         metric.collector_cost = collector_costs[column.role.member];
-        if let Some(overhead) = with_executor.get(&metric.name).or(own.as_ref()) {
+        let overhead = match (session.executor.hook_cost, *own, with_executor.get(&metric.name).copied()) {
+            (HookCost::OursPlusItsOwn { .. }, Some(own), Some(its)) => {
+                Some(Overhead { inside: own.inside + its.inside, outside: own.outside + its.outside })
+            }
+            (HookCost::OursPlusItsOwn { .. }, own, _) => own,
+            (_, own, with_executor) => with_executor.or(own),
+        };
+        if let Some(overhead) = overhead {
             metric.overhead = Some(overhead.inside);
             metric.parent_overhead = Some(overhead.outside);
         }

@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 const PYTORCH: Executor = Executor {
     name: Some("pytorch"),
     devices: Devices::HostSide,
-    hook_cost: HookCost::AlsoItsOwn { from: "PyTorch's RecordFunction" },
+    hook_cost: HookCost::OursPlusItsOwn { from: "PyTorch's RecordFunction" },
     counting: Counting::ByFormulaWithoutFlow,
     ..Executor::PLAIN
 };
@@ -50,6 +50,8 @@ pub struct Attached {
     pub threads: AtomicI32,
     /// Whether a thread that has no runs has called operators, while another has had runs.
     pub has_side_thread: AtomicBool,
+    /// Whether `torch.compile` had made kernels that make no record, before this profiler was attached.
+    pub has_hidden_kernels: AtomicBool,
     /// The id of the process that made it.
     pub process: u32,
     number: u64,
@@ -137,6 +139,7 @@ impl Attached {
             marked_model: OnceLock::new(),
             threads: AtomicI32::new(0),
             has_side_thread: AtomicBool::new(false),
+            has_hidden_kernels: AtomicBool::new(false),
             process: std::process::id(),
             number,
             handles,

@@ -12,9 +12,14 @@ use opmeter_work::{Formula, TorchOperator};
 use std::cell::RefCell;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// How autograd's engine names a step: one node, and the passing on of its gradients.
 pub const STEP_PREFIX: &str = "autograd::engine::evaluate_function: ";
+
+/// How PyTorch names a call of code from `torch.compile`.
+const COMPILED_PREFIX: &str = "Torch-Compiled Region";
+const HIDDEN_KERNELS: &str = "kernels that torch.compile made before the profiler was attached are hidden, and their time is in the rows around them; to show them, attach before the first call, or set TORCHINDUCTOR_CPP_ENABLE_KERNEL_PROFILE=1";
 
 /// All that tells callees of one name apart.
 #[derive(Clone, Copy)]
@@ -101,6 +106,9 @@ impl Callee {
             Scope::Node if !is_built_in_node(&op) => TorchOperator::Unknown,
             Scope::Node | Scope::Range => TorchOperator::Bookkeeping,
         };
+        if op.starts_with(COMPILED_PREFIX) && attached.has_hidden_kernels.load(Relaxed) {
+            attached.profiler.note(HIDDEN_KERNELS);
+        }
         let layer = key.layer.map(|layer| layer.names(key.is_in_own_run)).unwrap_or_default();
         let row_name = if layer.is_empty() { op.to_string() } else { format!("{}/{op}", layer.join(".")) };
         let each_call = |formula| Counted::EachCall(RefCell::new(Kernel::new(formula, layer.clone())));

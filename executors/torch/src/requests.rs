@@ -11,6 +11,7 @@ use opmeter_core::{Result, Settings, fail};
 use opmeter_job::Control;
 use serde::Deserialize;
 use serde_json::Value;
+use std::sync::atomic::Ordering::Relaxed;
 
 static FOUND: OnceCell<Found> = OnceCell::new();
 
@@ -29,6 +30,8 @@ enum Kind {
     /// Gives the number of a new profiler. With no settings, it is one for `opmeter record`.
     Attach {
         settings: Option<Box<Settings>>,
+        /// Whether `torch.compile` has made kernels that make no record.
+        has_hidden_kernels: bool,
     },
     Control {
         number: u64,
@@ -61,9 +64,11 @@ impl Request {
                 let (torch, layout) = (Torch::get()?, trial::finish()?);
                 FOUND.get_or_init(|| Found { torch, layout, composites: composites.into_iter().collect() });
             }
-            Kind::Attach { settings } => {
+            Kind::Attach { settings, has_hidden_kernels } => {
                 let Some(found) = FOUND.get() else { fail!(Hook, "no trial of PyTorch was finished") };
-                return Ok(Attached::attach(found, settings.map(|settings| *settings), hook::callback)?.into());
+                let number = Attached::attach(found, settings.map(|settings| *settings), hook::callback)?;
+                Attached::numbered(number)?.has_hidden_kernels.store(has_hidden_kernels, Relaxed);
+                return Ok(number.into());
             }
             Kind::Control { number, control } => return control.apply(&Attached::numbered(number)?.profiler),
             Kind::Detach { number } => {

@@ -1,0 +1,159 @@
+"""Which model an outermost module is, and which layer each module inside it."""
+
+import os
+import threading
+import weakref
+import zlib
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from opmeter._bridge import request
+from opmeter.torch._hook import Layer, ask
+
+# The attribute under which torch.compile keeps the module that it was given.
+_COMPILED = "_orig_mod"
+# After so many searches in vain for modules of one class, those are taken to be made anew in each call.
+_MOST_SEARCHES = 3
+
+Reference = Callable[[], Any]
+
+
+def _as_text(name: str) -> str:
+    return name.encode(errors="replace").decode()
+
+
+def _modules_by_path(root: Any) -> dict[str, Any]:
+    return dict(torch.nn.Module.named_modules(root))
+
+
+def _layer_path(path: str) -> str:
+    """Compiling a module does not change the names of its layers."""
+    return _as_text(".".join(name for name in path.split(".") if name != _COMPILED))
+
+
+def _storage_of(tensor: Any) -> int | None:
+    """None for a tensor that has no storage, such as a sparse one."""
+    with suppress(RuntimeError, TypeError):
+        return int(torch._C._storage_address(tensor))
+    return None
+
+
+class Model:
+    """One outermost module. It keeps no module alive."""
+
+    def __init__(self, root: Any, name: str) -> None:
+        self.root: Reference = weakref.ref(root)
+        self._name = name
+        # By each module's id. The reference shows whether that id is still the same module's.
+        self.layers: dict[int, tuple[Reference, Layer]] = {}
+        self.has_parameters = self.is_trainable = False
+        # Its first and last weights, with the storages that they had.
+        self._sampled_weights: list[tuple[Reference, int | None]] = []
+        self._searches_in_vain: Counter[type] = Counter()
+        self._read(root)
+        self.root_layer: Layer = self.layers[id(root)][1]
+
+    def _read(self, root: Any) -> None:
+        modules = _modules_by_path(root)
+        layers = ask("layers", model=self._name, paths=[_layer_path(path) for path in modules])
+        self.layers = {id(it): (weakref.ref(it), layer) for it, layer in zip(modules.values(), layers, strict=True)}
+        with torch._C.DisableTorchFunction():
+            parameters = list(torch.nn.Module.parameters(root))
+            self.has_parameters = bool(parameters)
+            self.is_trainable = any(parameter.requires_grad for parameter in parameters)
+        weights = parameters + list(torch.nn.Module.buffers(root))
+        if weights or self._sampled_weights:
+            ask("weights", model=self._name, storages=[it for it in map(_storage_of, weights) if it])
+        sampled = parameters[:1] + parameters[-1:]
+        self._sampled_weights = [(weakref.ref(weight), _storage_of(weight)) for weight in sampled]
+
+    def follow_weights(self) -> None:
+        """Reads the model again if its weights have moved, as after `half()`."""
+        for weight, storage in self._sampled_weights:
+            if _storage_of(weight()) != storage:
+                self._read(self.root())
+                return
+
+    def find(self, module: Any) -> Layer | None:
+        """For a module that `layers` lacks. None if it is not registered in the model, and so has no path."""
+        root = self.root()
+        if root is None or self._searches_in_vain[type(module)] >= _MOST_SEARCHES:
+            return None
+        self._read(root)
+        if id(module) in self.layers:
+            return self.layers[id(module)][1]
+        self._searches_in_vain[type(module)] += 1
+        return None
+
+
+@dataclass
+class _Claim:
+    """A model's name, and the module that had it last."""
+
+    name: str
+    owner: Reference
+
+
+class Models:
+    """Those of one profiler."""
+
+    _lock = threading.RLock()
+
+    def __init__(self, is_recorded: bool) -> None:
+        self._is_recorded = is_recorded
+        # By the id of each one's module, for as long as that lives.
+        self._living: dict[int, Model] = {}
+        # By the description of the modules that can have them.
+        self._claims: dict[str, list[_Claim]] = {}
+        self._claims_of_class: Counter[str] = Counter()
+        self.latest_trained: Model | None = None
+        """The model that a backward pass is most likely to be for."""
+
+    def of(self, root: Any) -> Model:
+        model = self._living.get(id(root))
+        if model is not None and model.root() is root:
+            model.follow_weights()
+            return model
+        with Models._lock:
+            model = self._living[id(root)] = Model(root, self._name_for(root))
+        model.root = weakref.ref(root, lambda _, key=id(root): self._living.pop(key, None))  # type: ignore[misc]
+        return model
+
+    def _name_for(self, root: Any) -> str:
+        """Modules that are alike share a name, unless they have parameters and live at the same time."""
+        inner = root._modules[_COMPILED] if _COMPILED in root._modules else root
+        class_name = inner.original_name if isinstance(inner, torch.jit.RecursiveScriptModule) else type(inner).__name__
+        class_name = _as_text(class_name)
+        with torch._C.DisableTorchFunction():
+            shapes = [tuple(parameter.shape) for parameter in torch.nn.Module.parameters(root)]
+        classes = [(path, type(module).__name__) for path, module in _modules_by_path(root).items()]
+        description = f"the {class_name} with the checksum {zlib.crc32(ascii((classes, shapes)).encode()):08x}"
+
+        claims = self._claims.setdefault(description, [])
+        for claim in claims:
+            if not shapes or claim.owner() is None or claim.owner() is root:
+                claim.owner = weakref.ref(root)
+                return claim.name
+        self._claims_of_class[class_name] += 1
+        number = self._claims_of_class[class_name]
+        if self._is_recorded:
+            # The models of all processes are numbered at the end.
+            copy = f", copy {len(claims) + 1}" if claims else ""
+            name = class_name + request("recording_claim_unit", description=description + copy)
+        else:
+            name = class_name if number == 1 else f"{class_name} #{number}"
+        claims.append(_Claim(name, weakref.ref(root)))
+        return str(name)
+
+
+def _renew_lock() -> None:
+    """The thread that held it may be gone in a forked child."""
+    Models._lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)

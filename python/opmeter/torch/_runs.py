@@ -1,0 +1,218 @@
+"""Wrappers that tell the native hook where runs, layers and compilations begin and end.
+
+`Module.__call__` is wrapped, and no module gets a hook: that would switch off fused paths such as that of
+`TransformerEncoderLayer`. A wrapper can outlive its profiler, in whatever has taken a reference. It then does nothing.
+"""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+import torch
+from torch.compiler import is_compiling, is_dynamo_compiling
+
+from opmeter.torch._hook import (
+    LEFT_OUT,
+    NOT_BEGUN,
+    Layer,
+    RunKind,
+    begin_run,
+    end_run,
+    never_compiled,
+    set_compiling,
+    set_layer,
+    uncompiled,
+)
+from opmeter.torch._models import Model, Models
+
+Function = Callable[..., Any]
+
+# Those of each attached profiler. The last one gets the calls.
+ATTACHED: list[Models] = []
+
+
+class _Unfollowed(Enum):
+    """Stands for the model while modules need no layers: in a compilation, or in a run that is left out."""
+
+    MODEL = auto()
+
+
+_UNFOLLOWED = _Unfollowed.MODEL
+
+
+@dataclass
+class _Generation:
+    """One call of Hugging Face's `generate`."""
+
+    called: set[Model] = field(default_factory=set)
+    # How many calls of `generate` are open. An assistant model's are inside the first.
+    depth: int = 0
+    is_prefilling: bool = False
+
+
+class _Thread(threading.local):
+    # That of the outermost module or backward pass that is running.
+    model: Model | _Unfollowed | None = None
+    generation: _Generation | None = None
+
+
+_thread = _Thread()
+
+
+@dataclass(slots=True)
+class _Run:
+    """What is to be undone when an outermost call ends."""
+
+    is_begun: bool = False
+    is_traced: bool = False
+    outer_layer: Layer | None = None
+
+
+def _forward_kind(model: Model) -> RunKind:
+    generation = _thread.generation
+    if generation is None:
+        return RunKind.FORWARD
+    is_prefill = generation.is_prefilling or model not in generation.called
+    generation.called.add(model)
+    return RunKind.PREFILL if is_prefill else RunKind.DECODE
+
+
+def _begin_forward(run: _Run, module: Any) -> None:
+    _thread.model = _UNFOLLOWED
+    if is_compiling():
+        # `torch.export` is calling the module with fake tensors.
+        run.is_traced = True
+        set_compiling(True)
+        return
+    for models in ATTACHED[-1:]:
+        model, has_gradients = models.of(module), torch.is_grad_enabled()
+        if has_gradients and (model.is_trainable or (model.has_parameters and models.latest_trained is None)):
+            models.latest_trained = model
+        begun = begin_run(model.root_layer, _forward_kind(model))
+        run.is_begun = begun != NOT_BEGUN
+        # The backward pass of a run that is left out may be measured, and needs its layers.
+        if run.is_begun and (begun != LEFT_OUT or has_gradients):
+            _thread.model = model
+            run.outer_layer = set_layer(model.root_layer)
+
+
+def _begin_backward(run: _Run, _: Any) -> None:
+    for models in ATTACHED[-1:]:
+        # Checkpointing calls its modules again.
+        _thread.model = model = models.latest_trained
+        run.is_begun = begin_run(model and model.root_layer, RunKind.BACKWARD) != NOT_BEGUN
+
+
+@never_compiled
+def _as_run(begin: Callable[[_Run, Any], None], function: Function, args: Any, kwargs: Any) -> Any:
+    run, has_failed = uncompiled(_Run), True
+    try:
+        uncompiled(begin, run, args[0])
+        result = function(*args, **kwargs)
+        has_failed = False
+        return result
+    finally:
+        _thread.model = None
+        if run.is_traced:
+            set_compiling(False)
+        if run.is_begun:
+            set_layer(run.outer_layer)
+            end_run(has_failed)
+
+
+def wrap_module_call(call: Function) -> Function:
+    @functools.wraps(call)
+    @never_compiled
+    def call_in_layer(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return call(module, *args, **kwargs)
+        model = _thread.model
+        if model is None and ATTACHED:
+            return _as_run(_begin_forward, call, (module, *args), kwargs)
+        if model is None or model is _UNFOLLOWED:
+            return call(module, *args, **kwargs)
+        known = model.layers.get(id(module))
+        layer = known[1] if known is not None and known[0]() is module else uncompiled(model.find, module)
+        if layer is None:
+            return call(module, *args, **kwargs)
+        outer_layer = set_layer(layer)
+        try:
+            return call(module, *args, **kwargs)
+        finally:
+            set_layer(outer_layer)
+
+    return call_in_layer
+
+
+def wrap_backward(backward: Function) -> Function:
+    @functools.wraps(backward)
+    @never_compiled
+    def backward_as_run(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling() or _thread.model is not None or is_compiling():
+            return backward(*args, **kwargs)
+        return _as_run(_begin_backward, backward, args, kwargs)
+
+    return backward_as_run
+
+
+def wrap_generate(generate: Function) -> Function:
+    @functools.wraps(generate)
+    @never_compiled
+    def generate_in_phases(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return generate(*args, **kwargs)
+        outer = _thread.generation
+        _thread.generation = generation = outer or uncompiled(_Generation)
+        generation.depth += 1
+        try:
+            return generate(*args, **kwargs)
+        finally:
+            generation.depth -= 1
+            _thread.generation = outer
+
+    return generate_in_phases
+
+
+def wrap_prefill(prefill: Function) -> Function:
+    """A prompt that is read in chunks takes several calls of the model."""
+
+    @functools.wraps(prefill)
+    @never_compiled
+    def prefill_in_phase(*args: Any, **kwargs: Any) -> Any:
+        generation = None if is_dynamo_compiling() else _thread.generation
+        if generation is None or generation.depth > 1:
+            return prefill(*args, **kwargs)
+        generation.is_prefilling = True
+        try:
+            return prefill(*args, **kwargs)
+        finally:
+            generation.is_prefilling = False
+
+    return prefill_in_phase
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """The compiler calls modules and operators on fake tensors, which is no work of the model's."""
+    model, _thread.model = _thread.model, _UNFOLLOWED
+    set_compiling(True)
+    try:
+        yield
+    finally:
+        set_compiling(False)
+        _thread.model = model
+
+
+@contextmanager
+def marked_run() -> Iterator[None]:
+    is_begun, has_failed = begin_run(None, RunKind.MARKED) != NOT_BEGUN, True
+    try:
+        yield
+        has_failed = False
+    finally:
+        if is_begun:
+            end_run(has_failed)
