@@ -29,6 +29,28 @@ python_package() {
   pip install --quiet --force-reinstall --no-deps "$OPMETER_CACHE"/wheels/*.whl
 }
 
+# Installs the wheel beside PyTorch from conda-forge (2 GB), and sets TORCH_BIN. With `old`, that is the oldest version
+# that opmeter supports. Call `python_package` first.
+torch_environment() {
+  local prefix=$OPMETER_CACHE/torch packages=(pytorch-cpu=2.13.0 'torchvision=0.28.0=cpu*' transformers=5.17.0)
+  if [ "${1:-}" = old ]; then
+    prefix+=-old packages=(pytorch-cpu=2.4.1 'torchvision=0.19.1=cpu*' transformers=4.46.3 'setuptools<80')
+  fi
+  packages+=(python=3.11 pytest jsonschema)
+  if [ "$(cat "$prefix/packages.txt" 2>/dev/null)" != "${packages[*]}" ]; then
+    rm -rf "$prefix"
+    micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "${packages[@]}"
+    echo "${packages[*]}" >"$prefix/packages.txt"
+  fi
+  TORCH_BIN=$prefix/bin
+  pip --python "$TORCH_BIN/python" install --quiet --force-reinstall --no-deps --root-user-action ignore "$OPMETER_CACHE"/wheels/*.whl
+}
+
+# Whether `torch_environment` can work here.
+can_have_torch() {
+  [ "$(uname -m)" = x86_64 ] && command -v micromamba >/dev/null
+}
+
 # Prints the path of MiniLM's ONNX file (90 MB), or with `_quantized` of that one (23 MB). Each is downloaded once.
 minilm() {
   python -c "from huggingface_hub import hf_hub_download as get; print(get('Xenova/all-MiniLM-L6-v2', 'onnx/model${1:-}.onnx'))"

@@ -155,17 +155,36 @@ pub fn group(rows: &[Row], metrics: &[Metric], name_of: impl Fn(&Row) -> Option<
 pub struct Part<'a> {
     rows: &'a [Row],
     totals: &'a IndexMap<String, Total>,
+    /// Otherwise its rows are of calls outside runs. Their values say one run only so that they can be divided by it.
+    has_runs: bool,
+}
+
+impl Part<'_> {
+    /// How many of the runs that one of its values states were really made.
+    fn real_runs(&self, stated: u64) -> u64 {
+        if self.has_runs { stated } else { 0 }
+    }
+}
+
+/// The runs in which a metric was measured, over all parts. It is 1 for calls that were all outside runs.
+fn runs_of_all<'a>(totals: impl IntoIterator<Item = (&'a Part<'a>, &'a Total)>) -> u64 {
+    let (mut runs, mut least) = (0, 0);
+    for (part, total) in totals {
+        runs = u64::saturating_add(runs, part.real_runs(total.runs));
+        least = least.max(total.runs.min(1));
+    }
+    runs.max(least)
 }
 
 impl<'a> From<&'a Report> for Part<'a> {
     fn from(report: &'a Report) -> Self {
-        Self { rows: &report.rows, totals: &report.totals }
+        Self { rows: &report.rows, totals: &report.totals, has_runs: report.runs.is_none_or(|runs| runs.counted > 0) }
     }
 }
 
 impl<'a> From<&'a ModelPhase> for Part<'a> {
     fn from(phase: &'a ModelPhase) -> Self {
-        Self { rows: &phase.rows, totals: &phase.totals }
+        Self { rows: &phase.rows, totals: &phase.totals, has_runs: phase.runs.counted > 0 }
     }
 }
 
@@ -197,12 +216,16 @@ pub fn join(parts: &[Part<'_>], metrics: &[Metric]) -> Result<Joined> {
         let mut total = join_total(parts, &values, metric)?;
         if is_stated(metric) {
             // The runs of a part count also where none of its work is known.
-            total.runs = count(parts.iter().filter_map(|part| part.totals.get(&metric.name)).map(|total| total.runs));
+            total.runs = runs_of_all(totals_of(parts, metric));
         }
         (total.unprofiled, total.unprofiled_distribution) = join_unprofiled(parts, metric)?;
         totals.insert(metric.name.clone(), total);
     }
     Ok(Joined { rows, totals })
+}
+
+fn totals_of<'a>(parts: &'a [Part<'a>], metric: &Metric) -> impl Iterator<Item = (&'a Part<'a>, &'a Total)> {
+    parts.iter().filter_map(|part| Some((part, part.totals.get(&metric.name)?)))
 }
 
 struct RowOfPart<'a> {
@@ -222,6 +245,10 @@ struct Spread {
 fn pooled(parts: &[Spread]) -> Option<f64> {
     let runs = parts.iter().map(|part| part.runs as f64).sum::<f64>();
     let mean = parts.iter().map(|part| part.sum).sum::<f64>() / runs;
+    if parts.iter().any(|part| part.runs == 0 && part.sum != 0.0) {
+        // Calls outside runs are in the sum.
+        return None;
+    }
     let mut squares = 0.0;
     for part in parts.iter().filter(|part| part.runs > 0) {
         let own_runs = part.runs as f64;
@@ -244,18 +271,18 @@ fn join_value(parts: &[Part<'_>], members: &[RowOfPart<'_>], metric: &Metric) ->
         let runs = part.totals.get(&metric.name).map_or(0, |total| total.runs);
         spreads.push(match own {
             Some(own) if own.status != Status::Missing => {
-                Spread { runs: own.runs, sum: own.self_sum.unwrap_or(0) as f64, stddev: own.run_stddev }
+                Spread { runs: part.real_runs(own.runs), sum: own.self_sum.unwrap_or(0) as f64, stddev: own.run_stddev }
             }
             Some(_) if runs > 0 => {
                 // The part measured this metric, but not on these calls, so the sum lacks them.
                 value.status = Status::Estimated;
-                Spread { runs, sum: 0.0, stddev: None }
+                Spread { runs: part.real_runs(runs), sum: 0.0, stddev: None }
             }
             // A part that lacks the row made no such call, so its runs count with a value of zero.
-            _ => Spread { runs, sum: 0.0, stddev: Some(0.0) },
+            _ => Spread { runs: part.real_runs(runs), sum: 0.0, stddev: Some(0.0) },
         });
     }
-    value.runs = count(spreads.iter().map(|spread| spread.runs));
+    value.runs = count(spreads.iter().map(|spread| spread.runs)).max(1);
     value.run_stddev = pooled(&spreads).filter(|_| metric.is_additive());
     if values.len() > 1 && values.iter().all(|value| !value.repeats.is_empty()) {
         value.repeats = values.iter().flat_map(|value| value.repeats.clone()).collect();
@@ -266,8 +293,8 @@ fn join_value(parts: &[Part<'_>], members: &[RowOfPart<'_>], metric: &Metric) ->
 
 /// `values` are the metric's in the joined rows.
 fn join_total(parts: &[Part<'_>], values: &[&Value], metric: &Metric) -> Result<Total> {
-    let all_totals = parts.iter().filter_map(|part| part.totals.get(&metric.name));
-    let totals: Vec<_> = all_totals.filter(|total| total.status != Status::Missing).collect();
+    let measured = Vec::from_iter(totals_of(parts, metric).filter(|(_, total)| total.status != Status::Missing));
+    let totals = Vec::from_iter(measured.iter().map(|&(_, total)| total));
     // A median cannot be added, but it holds as long as no other part has runs. A ratio holds for its own part alone.
     if let ([only], true) = (&totals[..], metric.is_additive()) {
         return Ok((*only).clone());
@@ -277,11 +304,14 @@ fn join_total(parts: &[Part<'_>], values: &[&Value], metric: &Metric) -> Result<
         total.sum = sum(totals.iter().map(|part| part.sum))?;
         total.unattributed = sum(totals.iter().map(|part| part.unattributed))?;
         total.overhead = sum(totals.iter().map(|part| part.overhead))?;
-        let spread =
-            |part: &&Total| Spread { runs: part.runs, sum: part.sum.unwrap_or(0) as f64, stddev: part.run_stddev };
+        let spread = |&(part, total): &(&Part<'_>, &Total)| Spread {
+            runs: part.real_runs(total.runs),
+            sum: total.sum.unwrap_or(0) as f64,
+            stddev: total.run_stddev,
+        };
         total.distribution = Distribution::of_all(totals.iter().map(|part| &part.distribution));
         [total.median, total.p99] = median_and_p99(&total.distribution);
-        total.run_stddev = pooled(&totals.iter().map(spread).collect::<Vec<_>>());
+        total.run_stddev = pooled(&measured.iter().map(spread).collect::<Vec<_>>());
     } else if metric.aggregation != Aggregation::None {
         total.value = add(values)?.figure(metric).map(|figure| figure / metric.step());
     }
@@ -289,7 +319,7 @@ fn join_total(parts: &[Part<'_>], values: &[&Value], metric: &Metric) -> Result<
         return Ok(Total::missing());
     }
     total.status = totals.iter().map(|part| part.status).max().unwrap_or(Status::Missing);
-    total.runs = count(totals.iter().map(|part| part.runs));
+    total.runs = runs_of_all(measured);
     Ok(total)
 }
 

@@ -51,7 +51,10 @@ fn add_up(reports: &[&Report]) -> Result<Report> {
         return Ok(only.clone());
     }
     let mut merged = Report::default();
-    for metric in reports.iter().flat_map(|report| &report.metrics) {
+    // The hooks' cost is taken from the first that has one. A process that only loads data has other threads.
+    let mut with_runs_first = reports.to_vec();
+    with_runs_first.sort_by_key(|report| report.runs.is_some_and(|runs| runs.counted == 0));
+    for metric in with_runs_first.iter().flat_map(|report| &report.metrics) {
         match merged.metrics.iter_mut().find(|known| known.name == metric.name) {
             Some(known) if known.reason.is_some() && metric.reason.is_none() => *known = metric.clone(),
             // Only a part that has had runs is calibrated.

@@ -203,7 +203,7 @@ impl View {
     pub fn notes(&self, report: &Report) -> Vec<String> {
         let mut notes = Vec::new();
         if self.by == Some(GroupBy::Layer) && report.rows.iter().all(|row| row.layer.is_empty()) {
-            notes.push("no row has a layer: those come from the names or the metadata of an ONNX file's nodes".into());
+            notes.push("no row has a layer: those come from PyTorch's modules, or from the names or the metadata of an ONNX file's nodes".into());
         }
         let order = self.sort.as_ref().and_then(|name| Order::named(report, name).ok());
         if self.by.is_some() && order.is_some_and(|order| order.statistic != Statistic::OfOneRun) {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -11,7 +12,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import jsonschema
-import onnx.parser
 import pytest
 from huggingface_hub import hf_hub_download
 
@@ -134,6 +134,11 @@ def profiled(*arguments, model=MODEL, **options):
     return data
 
 
+def blocks(page, language):
+    """The blocks of code in a page of the manual."""
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
 def row(data, name):
     return next(row for row in data["rows"] if row["name"] == name)
 
@@ -154,6 +159,9 @@ def cc(source, output, *flags, compiler="cc"):
 
 
 def onnx_file(path, graph, node_names=()):
+    # PyTorch's tests share this file, and their environment has no ONNX.
+    import onnx.parser
+
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]> {graph}')
     for node, name in zip(model.graph.node, node_names, strict=False):
         node.name = name

@@ -7,17 +7,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import BUILD, INSTALLED, MODEL, ROOT, cc, cli, minilm, run, tool
+from support import BUILD, INSTALLED, MODEL, ROOT, blocks, cc, cli, minilm, run, tool
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_its_commands_scripts_and_configs_run_and_its_links_lead_somewhere(page):
+# PyTorch's own tests run the examples on its page.
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "pytorch.md"], ids=lambda page: page.name)
+def test_its_commands_scripts_and_configs_run(page):
     shutil.copytree(ROOT / "examples", "examples")
     # Every line runs, but for the one that runs these tests.
     commands = re.sub(r"^scripts/test\b.*", "", "".join(blocks(page, "sh")), flags=re.M)
@@ -34,6 +31,10 @@ def test_its_commands_scripts_and_configs_run_and_its_links_lead_somewhere(page)
     for config in blocks(page, "toml"):
         Path("page.toml").write_text(config)
         cli("run", MODEL, "--config", "page.toml")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_its_links_lead_somewhere(page):
     for path, anchor in re.findall(r"(?<!\")\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path

@@ -88,7 +88,7 @@ impl Delivery<'_> {
             if moment == Moment::Meanwhile {
                 tell("note", "nothing has been measured yet");
             } else if problems.is_empty() {
-                problems.insert(nothing_measured(gathered).into());
+                problems.insert(nothing_measured(gathered, self.reports).into());
             }
         }
 
@@ -154,10 +154,19 @@ fn tell_of_runs_left_out(report: &Report) {
     }
 }
 
-fn nothing_measured(gathered: &Gathered) -> &'static str {
-    if gathered.has_profiler() {
-        "nothing was measured: the command made a TVM VM or an ONNX Runtime session, but no run of it was counted"
-    } else {
-        "nothing was measured: no Python process that opmeter could follow made a TVM VM or an ONNX Runtime session, other than with a profiler of its own"
+fn nothing_measured(gathered: &Gathered, reports: Reports) -> &'static str {
+    match (gathered.has_profiler(), reports) {
+        (true, Reports::OneForAll) => {
+            "nothing was measured: the command imported PyTorch, or made a TVM VM or an ONNX Runtime session, but no run of it was counted"
+        }
+        (true, Reports::OneForEach) => {
+            "nothing was measured: the command made a TVM VM or an ONNX Runtime session, but no run of it was counted"
+        }
+        (false, Reports::OneForAll) => {
+            "nothing was measured: no Python process that opmeter could follow imported PyTorch, or made a TVM VM or an ONNX Runtime session, other than with a profiler of its own"
+        }
+        (false, Reports::OneForEach) => {
+            "nothing was measured: no Python process that opmeter could follow made a TVM VM or an ONNX Runtime session, other than with a profiler of its own; for PyTorch, use `opmeter record -- python SCRIPT`"
+        }
     }
 }

@@ -112,6 +112,10 @@ pub fn floor(row: &RowFigures<'_>) -> Option<f64> {
 
 /// `None` where the figures do not say.
 pub fn cause_of(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<Cause> {
+    if !row.is_on_host && phase.executor.contains("pytorch") {
+        // It is the time of a launch, or of waiting for earlier ones, whatever the operator is.
+        return None;
+    }
     let small_call = if row.kind == WorkKind::View { COPYING_VIEW } else { SMALL_CALL };
     let is_small = row.calls > 0.0 && (row.is_too_short || row.time < small_call * row.calls);
     if is_small {

@@ -68,6 +68,8 @@ pub struct RowFigures<'a> {
 /// One model in one phase.
 pub struct PhaseFigures<'a> {
     pub executor: &'a str,
+    /// Otherwise its figures are the sums of calls outside runs.
+    pub has_runs: bool,
     /// Slowest first.
     pub rows: Vec<RowFigures<'a>>,
     /// What is in no call, as if it were a row with no calls.
@@ -129,6 +131,7 @@ impl<'a> PhaseFigures<'a> {
         let cpu_time = reader.cpu_time.and_then(|metric| phase.totals.get(&metric.name)?.figure(metric));
         Some(Self {
             executor: report.configuration.get("executor").and_then(|name| name.as_str()).unwrap_or(""),
+            has_runs: phase.runs.counted > 0,
             time: (in_rows + unattributed.as_ref().map_or(0.0, |rest| rest.time)).max(1.0),
             bytes: rows.iter().filter_map(|row| row.bytes).sum(),
             rows,

@@ -80,7 +80,7 @@ pub fn render(report: &Report, findings: &[Finding], format: FindingsFormat, wid
     }
     if report.peaks.is_empty() || report.metric(FLOOR).is_none() {
         let cause = "This report has no roofs, so no kernel gets a verdict. Profile with the default metrics or with \
-                     `roof`, under ONNX Runtime, tract or TVM; or give a function's `flops` and `bytes`.";
+                     `roof`, under PyTorch, ONNX Runtime, tract or TVM; or give a function's `flops` and `bytes`.";
         paragraphs.push(wrap(cause, width));
     }
     paragraphs.join("\n")

@@ -35,7 +35,8 @@ pub fn busy_machine(phase: &PhaseFigures<'_>) -> Option<Finding> {
         (None, Some(used)) => {
             let (wall, cpu) = (time(phase.measured_time), time(phase.measured_time * used));
             let causes = "the machine was busy, a CPU quota held it back, or it waited for a lock or a file";
-            (1.0 - used, format!("A run takes {wall}, but is on a CPU for only {cpu}: {causes}."))
+            let subject = if phase.has_runs { "A run" } else { "The work outside runs" };
+            (1.0 - used, format!("{subject} takes {wall}, but is on a CPU for only {cpu}: {causes}."))
         }
         (None, None) => return None,
     };

@@ -52,8 +52,9 @@ pub fn finding(cause: Cause, rows: &Rows<'_>, phase: &PhaseFigures<'_>) -> Findi
     let Stake { time: at_stake, bound } = Stake::of(cause, rows, phase);
     let group = Group { rows, phase, time: at_stake };
     let verb = if names(rows).len() == 1 { "takes" } else { "take" };
+    let whole = if phase.has_runs { "a run" } else { "the calls outside runs" };
     let part =
-        if phase.is_function() { String::new() } else { format!(", {} of a run", percent(group.time / phase.time)) };
+        if phase.is_function() { String::new() } else { format!(", {} of {whole}", percent(group.time / phase.time)) };
     let text = format!(
         "{} {verb} {}{part}.{}{} {} could win up to {}. {}",
         subject(rows),
@@ -124,8 +125,9 @@ impl Group<'_> {
                 let faults = self.sum(|row| Some(row.page_faults))?;
                 let (faults, cost) =
                     (count(faults.round()), time((faults * self.phase.page_fault_time).min(self.time)));
+                let subject = if self.phase.has_runs { "Every run has" } else { "They have" };
                 format!(
-                    "Every run has {faults} page faults there, which take at least {cost}: the memory is fresh each time."
+                    "{subject} {faults} page faults there, which take at least {cost}: the memory is fresh each time."
                 )
             }
             Cause::DataMovement => {
@@ -239,6 +241,7 @@ fn advice(cause: Cause, phase: &PhaseFigures<'_>, group: &Group<'_>) -> &'static
         (Cause::SmallCalls, "tvm") => {
             "Try a pipeline that fuses operators, such as \"zero\", fixed shapes, or a larger batch."
         }
+        (Cause::SmallCalls, "pytorch") => "Try torch.compile, which fuses operators, or a larger batch.",
         (Cause::SmallCalls, _) => {
             "Try fixed shapes, so that shape arithmetic folds away; fusing operators; or a larger batch."
         }
@@ -253,6 +256,7 @@ fn advice(cause: Cause, phase: &PhaseFigures<'_>, group: &Group<'_>) -> &'static
         }
         (Cause::IdleThreads, "tvm") => "Try a schedule with a parallel loop, or else fewer threads.",
         (Cause::IdleThreads, _) => "Try larger inputs, or else fewer threads and several runs at once.",
+        (Cause::Arithmetic, "pytorch") => "Try bfloat16 if this CPU has it, smaller inputs, or more threads.",
         (Cause::Arithmetic, _) => "Try int8 quantisation, smaller inputs, or more threads.",
         (Cause::OtherArithmetic, _) => "Try smaller inputs, a smaller model, or more threads.",
         (Cause::Bandwidth, _) if is_mostly_weights => {
@@ -268,6 +272,10 @@ fn advice(cause: Cause, phase: &PhaseFigures<'_>, group: &Group<'_>) -> &'static
         (Cause::FrontEnd, _) => {
             "Try less code for the same work: less unrolling, fewer different kernels, or a larger batch."
         }
+        (Cause::PoorProduct, "pytorch") => {
+            "Try a larger batch, sizes that are multiples of 16, or torch.channels_last for convolutions."
+        }
+        (Cause::PoorLoop, "pytorch") => "Try torch.compile, contiguous tensors, or torch.channels_last for images.",
         (Cause::PoorProduct, _) => {
             "Try a larger batch, sizes that are multiples of 16, or another executor or provider."
         }

@@ -34,7 +34,7 @@ impl Column {
 /// The space after each column.
 const GAP: usize = 2;
 /// The least width that a column of text is cut to.
-const NARROWEST: usize = 14;
+pub const NARROWEST: usize = 14;
 
 /// One step that makes a table narrower.
 pub enum Cut {

@@ -66,7 +66,8 @@ fn add_each_phase(body: &mut Body, report: &Report, view: &View) {
     }
     for phase in phases {
         let mut table = rows::render(&as_report(report, phase), view);
-        table.text.insert_str(0, &wrap(&format!("{}:", label(phase)), view.width));
+        let what = if phase.runs.counted == 0 { ", summed over all calls outside runs" } else { "" };
+        table.text.insert_str(0, &wrap(&format!("{}{what}:", label(phase)), view.width));
         body.add(table);
     }
 }

@@ -1,7 +1,7 @@
 //! The rows of a report or of one phase, with their sums.
 
 use super::cells::{Body, marked, single_calls};
-use super::fit::{CUTS, Column, Cut, fit};
+use super::fit::{CUTS, Column, Cut, NARROWEST, fit};
 use super::ranges::fold_growing_shapes;
 use crate::disturbed::is_disturbed;
 use crate::order::{FILTERED, Order, Statistic};
@@ -21,7 +21,8 @@ pub fn render(report: &Report, view: &View) -> Body {
     let lead = primary(report);
     let sorted_by = view.sort.as_ref().or(lead.map(|lead| &report.metrics[lead].name));
     let order = sorted_by.and_then(|name| Order::named(report, name).ok());
-    let lines = Lines { report, lead, order, runs: counted_runs(report).max(1) as f64 };
+    let has_op_in_names = report.rows.iter().any(|row| row.name != row.op) && report.rows.iter().all(is_layer_and_op);
+    let lines = Lines { report, lead, order, has_op_in_names, runs: counted_runs(report).max(1) as f64 };
     // A view has sorted the rows already, but a row with a range is new.
     let sorted: Vec<&Row> = match &lines.order {
         Some(order) => order.greatest_first(&report.rows).into_iter().map(|place| &report.rows[place]).collect(),
@@ -59,12 +60,20 @@ pub fn render(report: &Report, view: &View) -> Body {
     Body { text: text.join("\n") + "\n", is_cut: !shows_all }
 }
 
+/// Whether a row is named as PyTorch's are: `layer1.0.conv1/aten::conv2d`, or by its operator alone.
+fn is_layer_and_op(row: &Row) -> bool {
+    let layer = row.name.strip_suffix(&row.op).and_then(|rest| rest.strip_suffix('/'));
+    row.name == row.op || row.name == FILTERED || layer.is_some_and(|layer| !layer.is_empty() && layer == row.layer.join("."))
+}
+
 /// Makes the cells of each line, in the order of `columns`.
 struct Lines<'a> {
     report: &'a Report,
     /// The place of the metric that the table gives percentages and single calls of.
     lead: Option<usize>,
     order: Option<Order>,
+    /// The operators then get no column, and the names get its width.
+    has_op_in_names: bool,
     runs: f64,
 }
 
@@ -101,6 +110,9 @@ impl Lines<'_> {
         let by_default =
             ["gflops", "bandwidth", "intensity", "roof", OUTPUT_BYTES].into_iter().all(|name| place_of(name).is_some());
         let resolved = |cut: &Cut| match *cut {
+            Cut::To(Column::Name, width) if self.has_op_in_names && width > NARROWEST => {
+                Some((Column::Name, width + NARROWEST))
+            }
             Cut::To(column, width) => Some((column, width)),
             Cut::Work(name) => Some((Column::Metric(place_of(name).filter(|_| by_default)?), 0)),
         };
@@ -140,6 +152,7 @@ impl Lines<'_> {
         let cell = |column: Column| match column {
             Column::Name => printable(&row.name),
             Column::Op if row.op == row.name => String::new(),
+            Column::Op if self.has_op_in_names => String::new(),
             Column::Op => printable(&row.op),
             Column::Percent => self.percent(figure),
             Column::Device => printable(&row.device),

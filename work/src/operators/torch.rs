@@ -145,7 +145,8 @@ impl TorchOperator {
     pub fn named(name: &str, is_composite: bool) -> Self {
         let in_aten = name.strip_prefix("aten::");
         let plain = in_aten.unwrap_or(name).trim_end_matches('_');
-        if in_aten.is_none() && !name.contains("::") {
+        // Autograd records its own `detach` with no namespace.
+        if in_aten.is_none() && !name.contains("::") && name != "detach" {
             return Self::Unknown;
         }
         let is_among = |names: &str| names.split_ascii_whitespace().any(|known| known == plain);

@@ -126,7 +126,7 @@ function drawLayers() {
   const hasLayers = choice.section.rows.some(row => row.layer);
   byId("fold-control").hidden = !hasLayers;
   if (!hasLayers) {
-    const why = "Layers come from the nodes' names or from the exporter's records, and grouped rows may lose them.";
+    const why = "Layers come from modules, nodes' names or the exporter's records, and grouped rows may lose them.";
     return tree.append(message(`No row has a layer. ${why}`));
   }
   drawBreadcrumb();
