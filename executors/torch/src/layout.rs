@@ -235,9 +235,9 @@ impl Layout {
                 storage: at(address + CONTENTS),
                 first_element: at(fields + FIRST_ELEMENT),
             };
-            // A tensor that keeps its sizes elsewhere leaves these as they start out, which is as an empty vector.
+            // A tensor that keeps its sizes elsewhere leaves these as they start out, with a first size of zero.
             let is_special = || at::<usize>(address) != self.plain_class || at::<usize>(address + EXTRA_METADATA) != 0;
-            if matches!(seen.shape, [0]) && is_special() {
+            if matches!(seen.shape, [0, ..]) && is_special() {
                 return Some(Seen { dtype: OPAQUE, shape: &[], strides: &[], storage: 0, ..seen });
             }
             Some(seen)

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from opmeter._bridge import request
+from opmeter._bridge import Error, request
 from opmeter.torch._hook import Layer, ask
 
 # The attribute under which torch.compile keeps the module that it was given.
@@ -84,9 +84,11 @@ class Model:
         root = self.root()
         if root is None or self._searches_in_vain[type(module)] >= _MOST_SEARCHES:
             return None
-        self._read(root)
-        if id(module) in self.layers:
-            return self.layers[id(module)][1]
+        # Another thread may be changing the model, and the program must not fail for that.
+        with suppress(Exception):
+            self._read(root)
+            if id(module) in self.layers:
+                return self.layers[id(module)][1]
         self._searches_in_vain[type(module)] += 1
         return None
 
@@ -104,8 +106,8 @@ class Models:
 
     _lock = threading.RLock()
 
-    def __init__(self, is_recorded: bool) -> None:
-        self._is_recorded = is_recorded
+    def __init__(self, profiler_number: int, is_recorded: bool) -> None:
+        self._profiler_number, self._is_recorded = profiler_number, is_recorded
         # By the id of each one's module, for as long as that lives.
         self._living: dict[int, Model] = {}
         # By the description of the modules that can have them.
@@ -114,7 +116,17 @@ class Models:
         self.latest_trained: Model | None = None
         """The model that a backward pass is most likely to be for."""
 
-    def of(self, root: Any) -> Model:
+    def of(self, root: Any) -> Model | None:
+        """None for a module that cannot be read. The program must not fail for that."""
+        try:
+            return self._known_or_new(root)
+        except Exception as why:
+            note = f"the calls of {type(root).__name__} are outside runs, since its modules could not be listed: {why}"
+            with suppress(Error):
+                ask("control", number=self._profiler_number, control={"note": _as_text(note)})
+            return None
+
+    def _known_or_new(self, root: Any) -> Model:
         model = self._living.get(id(root))
         if model is not None and model.root() is root:
             model.follow_weights()
@@ -130,7 +142,7 @@ class Models:
         class_name = inner.original_name if isinstance(inner, torch.jit.RecursiveScriptModule) else type(inner).__name__
         class_name = _as_text(class_name)
         with torch._C.DisableTorchFunction():
-            shapes = [tuple(parameter.shape) for parameter in torch.nn.Module.parameters(root)]
+            shapes = [tuple(parameter.size()) for parameter in torch.nn.Module.parameters(root)]
         classes = [(path, type(module).__name__) for path, module in _modules_by_path(root).items()]
         description = f"the {class_name} with the checksum {zlib.crc32(ascii((classes, shapes)).encode()):08x}"
 

@@ -100,7 +100,7 @@ class Profiler(_Native):
         if any(not it._is_recorded and it._process == os.getpid() for it in Profiler._attached):
             raise Error("a profiler is attached to PyTorch already; call its `detach()`, or leave its `with` block")
         super().__init__(_settings, _is_recorded)
-        self._is_recorded, self._models = _is_recorded, Models(_is_recorded)
+        self._is_recorded, self._models = _is_recorded, Models(self._number, _is_recorded)
         Profiler._attached.append(self)
         _runs.ATTACHED.append(self._models)
         try:

@@ -90,6 +90,8 @@ def _begin_forward(run: _Run, module: Any) -> None:
         return
     for models in ATTACHED[-1:]:
         model, has_gradients = models.of(module), torch.is_grad_enabled()
+        if model is None:
+            return
         if has_gradients and (model.is_trainable or (model.has_parameters and models.latest_trained is None)):
             models.latest_trained = model
         begun = begin_run(model.root_layer, _forward_kind(model))
