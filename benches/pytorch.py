@@ -5,8 +5,8 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,8 @@ import transformers
 from timing import SAMPLE, Side, show
 
 import opmeter.torch
+from opmeter.torch._runs import compiling
 
-ROUNDS = 30
 FEW_CALLS, MANY_CALLS = 10_000, 1_000_000
 # The time to a table is taken after about so many calls.
 CALLS_FOR_A_TABLE = 100_000
@@ -60,13 +60,34 @@ def narrow_gpt2() -> Side:
     return lambda: model(tokens)
 
 
+def one_operator() -> Side:
+    """One call again and again, so that all of either profiler stays in the caches."""
+
+    class Adding(torch.nn.Module):  # type: ignore[misc]
+        def forward(self, tensor: Any) -> None:
+            for _ in range(500):
+                tensor.add(tensor)
+
+    model, tensor = Adding(), torch.ones(4)
+    return lambda: model(tensor)
+
+
+@contextmanager
+def empty_callbacks() -> Iterator[None]:
+    """What PyTorch itself spends to show a call and its inputs to any profiler. opmeter's hook returns at once."""
+    with opmeter.torch.attach(metrics="duration") as profiler, compiling():
+        assert profiler._patches
+        profiler._patches.undo()
+        yield
+
+
 def calls_in(run: Side) -> int:
     with opmeter.torch.attach(metrics="duration") as profiler:
         run()
     return int(sum(row["calls"] for row in profiler.report().rows))
 
 
-def median_times(run: Side, watchers: list[Watcher], runs: int, rounds: int = ROUNDS) -> list[list[float]]:
+def median_times(run: Side, watchers: list[Watcher], runs: int, rounds: int) -> list[list[float]]:
     """For each round, the nanoseconds of a run under each watcher. Starting and stopping a watcher are not timed."""
     results = []
     for first in range(rounds):
@@ -84,12 +105,17 @@ def median_times(run: Side, watchers: list[Watcher], runs: int, rounds: int = RO
 
 
 def bench_cost_of_a_call(name: str, run: Side) -> None:
-    choices = {"duration": ["duration"], "duration and work": ["duration", "roof"], "the default metrics": None}
-    watchers: list[Watcher] = [nullcontext, own_profiler]
-    watchers.extend(lambda metrics=metrics: opmeter.torch.attach(metrics=metrics) for metrics in choices.values())  # type: ignore[misc]
-    calls, rounds = calls_in(run), median_times(run, watchers, runs=30)
+    watchers: dict[str, Watcher] = {
+        "no profiler": nullcontext,
+        "torch.profiler": own_profiler,
+        "PyTorch's part": empty_callbacks,
+        "duration": lambda: opmeter.torch.attach(metrics="duration"),
+        "duration and work": lambda: opmeter.torch.attach(metrics="duration,roof"),
+        "the default metrics": opmeter.torch.attach,
+    }
+    calls, rounds = calls_in(run), median_times(run, list(watchers.values()), runs=60, rounds=18)
     added = [statistics.median(times[at] - times[0] for times in rounds) / calls for at in range(len(watchers))]
-    for title, ours in zip(choices, added[2:], strict=True):
+    for title, ours in list(zip(watchers, added, strict=True))[2:]:
         target = 0.6 if title == "duration" else None
         show(f"{name}, added to a call: {title}", ours / added[1], f"{ours:.0f} against {added[1]:.0f} ns", target)
 
@@ -102,7 +128,7 @@ def bench_whole_model(name: str, run: Side) -> None:
         "the default metrics": opmeter.torch.attach,
         f"those with sample = {SAMPLE}": lambda: opmeter.torch.attach(sample=SAMPLE),
     }
-    rounds = median_times(run, list(watchers.values()), runs=5, rounds=15)
+    rounds = median_times(run, list(watchers.values()), runs=10, rounds=10)
     plain = f"of {statistics.median(times[0] for times in rounds) / 1e6:.1f} ms"
     for at, title in list(enumerate(watchers))[1:]:
         show(f"{name}: {title}", statistics.median(times[at] / times[0] for times in rounds), plain, None)
@@ -157,6 +183,7 @@ def main() -> None:
     for name, make in (("ResNet-18", resnet), ("distilgpt2", gpt2)):
         bench_whole_model(f"{name} on {torch.get_num_threads()} threads", make())
     torch.set_num_threads(1)
+    bench_cost_of_a_call("One operator", one_operator())
     for name, make_narrow in (("Narrow ResNet-18", narrow_resnet), ("Narrow distilgpt2", narrow_gpt2)):
         bench_cost_of_a_call(name, make_narrow())
     for name, make in (("ResNet-18", resnet), ("distilgpt2", gpt2)):

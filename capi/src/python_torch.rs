@@ -5,6 +5,7 @@
 
 use crate::boundary::guard;
 use opmeter_torch::{Begun, Layer, RunKind};
+use std::ffi::c_void;
 
 /// See `opmeter_torch::begin_run`.
 #[unsafe(no_mangle)]
@@ -21,10 +22,11 @@ pub extern "C" fn opmeter_python_torch_end_run(has_failed: bool) {
     });
 }
 
-/// See `opmeter_torch::set_layer`.
+/// See `opmeter_torch::set_layer`. It has the signature of a built-in function of Python with one argument.
 #[unsafe(no_mangle)]
-pub extern "C" fn opmeter_python_torch_set_layer(layer: Option<&'static Layer>) -> Option<&'static Layer> {
-    guard(|| Ok(opmeter_torch::set_layer(layer)))?
+pub unsafe extern "C" fn opmeter_python_torch_set_layer(_module: *mut c_void, layer: *mut c_void) -> *mut c_void {
+    // SAFETY: Python calls its built-in functions with the GIL, and the package passes a layer.
+    unsafe { opmeter_torch::set_layer(layer) }
 }
 
 /// See `opmeter_torch::set_compiling`.

@@ -81,7 +81,9 @@ fn notes_of(session: &Session) -> Vec<Note> {
 
 fn add_overheads(session: &Session, report: &mut Report) {
     let with_executor = lock(&session.overhead_with_executor).clone();
-    if let (HookCost::AlsoItsOwn { from } | HookCost::OursPlusItsOwn { from }, None) = (session.executor.hook_cost, &with_executor) {
+    if let (HookCost::AlsoItsOwn { from } | HookCost::OursPlusItsOwn { from }, None) =
+        (session.executor.hook_cost, &with_executor)
+    {
         Note::ExecutorCostUnknown { from }.add_to(report);
     }
     let with_executor = with_executor.unwrap_or_default();

@@ -40,6 +40,9 @@ pub struct Attached {
     pub profiler: Held,
     pub found: &'static Found,
     pub shown: Shown,
+    /// Whether a collector of any pass wants to see tensors, and whether one wants their elements.
+    pub may_need_tensors: bool,
+    pub may_need_values: bool,
     pub switch: Mutex<Switch>,
     pub links: Mutex<Links>,
     /// That of the latest run, for threads that work for it.
@@ -127,9 +130,15 @@ impl Process {
     }
 }
 
+fn may_need_tensors(profiler: &Profiler) -> bool {
+    profiler.may_need(Need::Shapes) || profiler.may_need(Need::Values)
+}
+
 impl Attached {
     fn new(profiler: Held, found: &'static Found, shown: Shown, number: u64, handles: Vec<Handle>) -> Self {
         Self {
+            may_need_tensors: may_need_tensors(&profiler),
+            may_need_values: profiler.may_need(Need::Values),
             profiler,
             found,
             shown,
@@ -159,8 +168,7 @@ impl Attached {
             Some(settings) => Held::Own(Profiler::for_executor(Config::resolved(settings), executor)?),
             None => Held::Recorded(Arc::new(Recorded::new(executor, None)?)),
         };
-        let needs_outputs =
-            profiler.counts_work() || profiler.may_need(Need::Shapes) || profiler.may_need(Need::Values);
+        let needs_outputs = profiler.counts_work() || may_need_tensors(&profiler);
         let shown = match found.layout {
             Ok(_) if needs_outputs => Shown::InputsAndOutputs,
             Ok(_) => Shown::Inputs,

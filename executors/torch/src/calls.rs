@@ -1,22 +1,18 @@
 //! From PyTorch's records to the profiler's calls. This is the hot path.
 
-use crate::callees::{Callee, Counted, Key, STEP_PREFIX};
-use crate::kernels;
-use crate::layout::{Device, Seen, Value};
+use crate::callees::{Callee, CalleeId, Counted, Key};
+use crate::layout::{Device, Layout, Seen, Value};
 use crate::library::{Record, Scope, Shown};
 use crate::place::Place;
-use crate::ranges::Watch;
 use crate::thread::{Frame, FrameKind, FrameState, Thread};
 use opmeter_core::work::Work;
-use opmeter_core::{Employer, Profiler, TensorUse, lock};
+use opmeter_core::{Employer, lock};
 use opmeter_sdk::{Need, Role, Tensor};
-use opmeter_work::Handed;
 use smallvec::SmallVec;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Few calls have more tensors than this, and those allocate.
-type Few<T> = SmallVec<[T; 8]>;
+type Tensors<'a> = SmallVec<[Tensor<'a>; 8]>;
 
 const MISPLACED_RANGE: &str =
     "a range of record_function was ended on another thread, or after one that was begun before it, and is left out";
@@ -26,31 +22,44 @@ fn key_at(place: &Place, scope: Scope, device: Device) -> Key {
     Key { scope, device, layer: place.layer, is_in_own_run: place.is_in_own_run }
 }
 
-/// Lends tensors as the profiler takes them, with copies of their elements if a collector wants those.
+/// Adds the tensors among some values. Returns the first device among them that is not the CPU, or else the CPU.
+///
+/// # Safety
+/// The values are those of a record that a running callback was given.
 #[inline(always)]
-fn showing<T>(
-    profiler: &Profiler,
+unsafe fn add_tensors<'a>(layout: &Layout, values: &'a [Value], role: Role, tensors: &mut Tensors<'a>) -> Device {
+    let mut device = Device::CPU;
+    let add = |seen: Seen<'a>| {
+        if !seen.device.is_cpu() && device.is_cpu() {
+            device = seen.device;
+        }
+        tensors.push(Tensor::new(role, seen.dtype, seen.shape));
+    };
+    // SAFETY: the caller's promise.
+    unsafe { layout.for_each_tensor(values, add) };
+    device
+}
+
+/// Gives tensors their elements, which are copied into `contents`.
+///
+/// # Safety
+/// The tensors are those that `add_tensors` found among these values.
+#[cold]
+unsafe fn add_contents<'a>(
+    layout: &Layout,
     callee: &Callee,
-    role: Role,
-    seen: &[Seen<'_>],
-    call: impl FnOnce(&[Tensor<'_>]) -> T,
-) -> T {
-    let mut contents = Vec::new();
-    if profiler.may_need(Need::Values)
-        && profiler.needs(Need::Values)
-        && callee.site.info().tensor_use == TensorUse::Computes
-    {
-        contents.extend(seen.iter().map(Seen::contents));
-        if let Some(first) = contents.first_mut().filter(|_| callee.overwrites && role == Role::Input) {
-            *first = None;
+    values: &[Value],
+    contents: &'a mut Vec<Option<Vec<u8>>>,
+    tensors: &mut Tensors<'a>,
+) {
+    // SAFETY: the caller's promise.
+    unsafe { layout.for_each_tensor(values, |seen| contents.push(seen.contents())) };
+    for (place, (tensor, data)) in tensors.iter_mut().zip(&*contents).enumerate() {
+        let is_stale = callee.overwrites && place == 0 && tensor.role() == Role::Input;
+        if let Some(data) = data.as_ref().filter(|_| !is_stale) {
+            *tensor = tensor.with_data(data);
         }
     }
-    let mut tensors = Few::new();
-    for (place, tensor) in seen.iter().enumerate() {
-        let tensor = Tensor::new(role, tensor.dtype, tensor.shape);
-        tensors.push(if let Some(Some(data)) = contents.get(place) { tensor.with_data(data) } else { tensor });
-    }
-    call(&tensors)
 }
 
 impl Thread {
@@ -61,111 +70,104 @@ impl Thread {
         if self.is_left_out || self.open_compilations > 0 {
             return;
         }
-        let torch = self.attached.found.torch;
-        // SAFETY: the caller's promise.
-        let name = unsafe { torch.name(record) };
-        let is_step = scope == Scope::Operator && name.starts_with(STEP_PREFIX.as_bytes());
-        // SAFETY: the caller's promise.
-        if unsafe { torch.is_async(record) } {
-            return;
-        }
         self.drop_ended_ranges();
-        if self.open_calls == 0 && self.runs.is_empty() && !self.admit_outside_run(is_step) {
+        let (found, is_outside_runs) = (self.attached.found, self.open_calls == 0 && self.runs.is_empty());
+        // The time of an operator's helper threads is inside that operator's already.
+        if is_outside_runs && (found.torch.is_in_parallel_loop)() {
             return;
         }
-        // Nothing may allocate once the call's clock has started.
-        self.frames.reserve(1);
-        let kind = match scope {
-            Scope::Operator if is_step => {
-                self.attached.profiler.start_unnamed();
-                FrameKind::Step { outer_layer: self.place.layer }
-            }
-            Scope::Range => {
-                let callee = self.callees.get(&self.attached, name, key_at(&self.place, scope, Device::CPU));
-                let watch = Watch::new(record);
-                self.attached.profiler.start(&callee.site);
-                FrameKind::Range(callee, watch)
-            }
-            // SAFETY: the caller's promise.
-            Scope::Operator | Scope::Node => unsafe { self.start_call(scope, record, name) },
+        let (mut contents, mut values) = (Vec::new(), &[][..]);
+        let mut inputs = Tensors::new();
+        // SAFETY: the caller's promise. Nothing of the record is kept past this function.
+        let id = unsafe {
+            let device = match &found.layout {
+                _ if scope == Scope::Range && found.torch.is_async(record) => return,
+                _ if scope == Scope::Range => Device::CPU,
+                Ok(layout) => {
+                    if scope == Scope::Node && self.is_in_step() {
+                        self.place.enter_node(&self.attached, layout.node(record));
+                    }
+                    values = layout.inputs(record);
+                    add_tensors(layout, values, Role::Input, &mut inputs)
+                }
+                Err(_) => Device::UNKNOWN,
+            };
+            self.callees.find(&self.attached, found.torch.name(record), key_at(&self.place, scope, device))
         };
-        self.frames.push(Frame { record, kind, state: FrameState::Open, handed: Handed::default() });
+        if is_outside_runs {
+            self.choose_employer(id);
+        }
+
+        let (callee, profiler) = (&self.callees[id], &*self.attached.profiler);
+        let mut kind = FrameKind::Call;
+        if scope == Scope::Range {
+            self.ranges.add(record);
+            kind = FrameKind::Range;
+        } else if callee.is_step {
+            self.layers_around_steps.push(self.place.layer);
+            kind = FrameKind::Step;
+        } else if let Ok(layout) = &found.layout {
+            if let Counted::EachCall(kernel) = &callee.counted {
+                // SAFETY: the values are this record's inputs.
+                unsafe { self.kernels.start(kernel, layout, values, &self.place.weights) };
+                kind = FrameKind::Kernel;
+            }
+            if self.attached.may_need_values && callee.computes && profiler.needs(Need::Values) {
+                // SAFETY: the inputs are of these values.
+                unsafe { add_contents(layout, callee, values, &mut contents, &mut inputs) };
+            }
+        }
+        self.frames.push(Frame { record, callee: id, kind, state: FrameState::Open });
         self.open_calls += 1;
+
+        // This comes last, since it starts the call's clock.
+        match &callee.counted {
+            _ if callee.is_step => profiler.start_unnamed(),
+            Counted::Once(work) => profiler.start_counted(&callee.site, &inputs, || *work),
+            Counted::EachCall(_) => profiler.start_undetailed(&callee.site, &inputs),
+        }
     }
 
-    /// Returns whether an outermost call on a thread with no run is measured. If so, it must start next.
+    fn is_in_step(&self) -> bool {
+        self.frames.last().is_some_and(|frame| frame.kind == FrameKind::Step)
+    }
+
+    /// For an outermost call on a thread with no run. It must start next.
     #[inline(never)]
-    fn admit_outside_run(&mut self, is_step: bool) -> bool {
-        let (attached, torch) = (&*self.attached, self.attached.found.torch);
-        // The time of an operator's helper threads is inside that operator's already.
-        if (torch.is_in_parallel_loop)() {
-            return false;
-        }
+    fn choose_employer(&mut self, callee: CalleeId) {
+        let attached = &*self.attached;
         // Autograd has a thread for each GPU, and TorchScript a pool for `fork`. Python's other threads work for themselves.
-        self.is_worker = is_step || (torch.python_thread)().is_null();
+        self.is_worker = self.callees[callee].is_step || (attached.found.torch.python_thread)().is_null();
         if self.is_worker {
             self.place.follow_run(*lock(&attached.latest_model));
         } else if !self.has_had_run && attached.threads.load(Relaxed) != 0 {
             attached.has_side_thread.store(true, Relaxed);
         }
         attached.profiler.expect_call_for(if self.is_worker { Employer::Unknown } else { Employer::Nobody });
-        true
     }
 
-    /// # Safety
-    /// As for `start`.
-    #[inline(always)]
-    unsafe fn start_call(&mut self, scope: Scope, record: Record, name: &[u8]) -> FrameKind {
-        let (attached, profiler) = (&*self.attached, &*self.attached.profiler);
-        let Ok(layout) = &attached.found.layout else {
-            let callee = self.callees.get(attached, name, key_at(&self.place, scope, Device::UNKNOWN));
-            profiler.start(&callee.site);
-            return FrameKind::Call(callee, None);
-        };
-        if scope == Scope::Node && matches!(self.frames.last(), Some(Frame { kind: FrameKind::Step { .. }, .. })) {
-            // SAFETY: the caller's promise.
-            self.place.enter_node(attached, unsafe { layout.node(record) });
-        }
-        let (mut inputs, mut device) = (Few::new(), Device::CPU);
-        // SAFETY: the caller's promise.
-        let values: &[Value] = unsafe { layout.inputs(record) };
-        let add_input = |input: Seen<'static>| {
-            if device.is_cpu() && !input.device.is_cpu() {
-                device = input.device;
-            }
-            inputs.push(input);
-        };
-        // SAFETY: they are a running callback's values, and the tensors are not kept past this function.
-        unsafe { layout.for_each_tensor(values, add_input) };
-
-        let callee = self.callees.get(attached, name, key_at(&self.place, scope, device));
-        let started = match &callee.counted {
-            Counted::Once(_) => None,
-            Counted::EachCall(kernel) => {
-                // SAFETY: they are a running callback's values.
-                let options = unsafe { kernels::options(kernel.borrow().formula, layout, values) };
-                Some(self.tensors.start(&inputs, options, &self.place.weights))
-            }
-        };
-        showing(profiler, &callee, Role::Input, &inputs, |tensors| match callee.counted {
-            Counted::Once(work) => profiler.start_counted(&callee.site, tensors, || work),
-            Counted::EachCall(_) => profiler.start_undetailed(&callee.site, tensors),
-        });
-        FrameKind::Call(callee, started)
-    }
-
-    /// Gives up the innermost ranges, if other threads have ended them.
+    /// Gives up the ranges that other threads have ended, unless a call that began in one is still open.
     #[inline(always)]
     pub fn drop_ended_ranges(&mut self) {
-        while let Some(Frame { kind: FrameKind::Range(_, watch), state, .. }) = self.frames.last()
-            && watch.has_ended()
+        while let Some(range) = self.ranges.ended_elsewhere()
+            && let Some(place) =
+                self.frames.iter().rposition(|frame| frame.record == range && frame.kind == FrameKind::Range)
         {
-            if *state != FrameState::Dormant {
+            if self.frames[place].state != FrameState::Dormant {
+                if self.calls_after(place) > 0 {
+                    return;
+                }
                 self.cancel_calls_down_to(self.open_calls - 1);
                 self.attached.profiler.note(MISPLACED_RANGE);
             }
-            self.frames.pop();
+            self.frames.remove(place);
+            self.ranges.remove(range);
         }
+    }
+
+    /// How many calls are open inside the frame at a place.
+    fn calls_after(&self, place: usize) -> usize {
+        self.frames[place + 1..].iter().filter(|frame| frame.state != FrameState::Dormant).count()
     }
 
     /// # Safety
@@ -181,17 +183,15 @@ impl Thread {
         };
         let mut work = Work::NONE;
         if frame.state != FrameState::Dormant {
-            self.open_calls -= 1;
             // SAFETY: the caller's promise.
-            unsafe { self.stop(&frame, &mut work) };
+            unsafe { self.stop(frame, &mut work) };
+            self.open_calls -= 1;
         }
         match frame.kind {
-            FrameKind::Call(_, Some(started)) => self.tensors.end(started),
-            FrameKind::Step { outer_layer } => _ = self.place.enter(&self.attached, outer_layer),
-            _ => (),
-        }
-        if let Some(outer) = self.frames.last_mut() {
-            outer.handed.add(&work, frame.handed);
+            FrameKind::Call => (),
+            FrameKind::Kernel => self.kernels.end(&work),
+            FrameKind::Step => _ = self.place.enter(&self.attached, self.layers_around_steps.pop().flatten()),
+            FrameKind::Range => self.ranges.remove(record),
         }
     }
 
@@ -199,7 +199,7 @@ impl Thread {
     #[cold]
     fn take_inner_frame(&mut self, record: Record) -> Option<Frame> {
         let place = self.frames.iter().rposition(|frame| frame.record == record)?;
-        let later_calls = self.frames[place + 1..].iter().filter(|frame| frame.state != FrameState::Dormant).count();
+        let later_calls = self.calls_after(place);
         if later_calls > 0 && self.frames[place].state != FrameState::Dormant {
             self.cancel_calls_down_to(self.open_calls - later_calls);
             self.attached.profiler.note(MISPLACED_RANGE);
@@ -212,34 +212,43 @@ impl Thread {
     /// # Safety
     /// The frame's record is the one that a running callback was given, at its end.
     #[inline(always)]
-    unsafe fn stop(&mut self, frame: &Frame, work: &mut Work) {
+    unsafe fn stop(&mut self, frame: Frame, work: &mut Work) {
         let (attached, profiler) = (&*self.attached, &*self.attached.profiler);
         // Stopping fails only if no call is open, and the frame has one.
-        let _ = match (&frame.kind, &attached.found.layout) {
-            (FrameKind::Step { .. }, _) => profiler.stop_as(|| {
+        let _ = match (frame.kind, &attached.found.layout) {
+            (FrameKind::Step, layout) => profiler.stop_as(|| {
+                let key =
+                    key_at(&self.place, Scope::Operator, if layout.is_ok() { Device::CPU } else { Device::UNKNOWN });
                 // SAFETY: the caller's promise.
-                let name = unsafe { attached.found.torch.name(frame.record) };
-                self.callees.get(attached, name, key_at(&self.place, Scope::Operator, Device::CPU)).site.clone()
+                let id = unsafe { self.callees.find(attached, attached.found.torch.name(frame.record), key) };
+                self.callees[id].site.clone()
             }),
-            (FrameKind::Call(callee, started), Ok(layout))
-                if attached.shown == Shown::InputsAndOutputs
-                    && callee.site.info().tensor_use == TensorUse::Computes =>
+            (FrameKind::Call | FrameKind::Kernel, Ok(layout))
+                if attached.shown == Shown::InputsAndOutputs && self.callees[frame.callee].computes =>
             {
-                let mut outputs = Few::new();
-                // SAFETY: the caller's promise, and the tensors are not kept past this function.
-                unsafe { layout.for_each_tensor(layout.outputs(frame.record), |output| outputs.push(output)) };
-                showing(profiler, callee, Role::Output, &outputs, |tensors| match (&callee.counted, *started) {
-                    (Counted::EachCall(kernel), Some(started)) => profiler.stop_with_details(tensors, || {
-                        let details =
-                            Arc::clone(kernel.borrow_mut().details(&mut self.tensors, started, &outputs, frame.handed));
-                        *work = details.work;
-                        details
-                    }),
-                    _ => profiler.stop_with(tensors),
-                })
+                let (callee, mut contents) = (&mut self.callees[frame.callee], Vec::new());
+                let mut outputs = Tensors::new();
+                // SAFETY: the caller's promise. Nothing of the record is kept past this function.
+                unsafe {
+                    let values = layout.outputs(frame.record);
+                    if attached.may_need_tensors {
+                        add_tensors(layout, values, Role::Output, &mut outputs);
+                    }
+                    if attached.may_need_values && profiler.needs(Need::Values) {
+                        add_contents(layout, callee, values, &mut contents, &mut outputs);
+                    }
+                    match &mut callee.counted {
+                        Counted::Once(_) => profiler.stop_with(&outputs),
+                        Counted::EachCall(kernel) => profiler.stop_with_details(&outputs, || {
+                            let details = self.kernels.details(kernel, layout, values);
+                            *work = details.work;
+                            details
+                        }),
+                    }
+                }
             }
-            (FrameKind::Call(..), Ok(_)) => profiler.stop_with(&[]),
-            (FrameKind::Call(..) | FrameKind::Range(..), _) => profiler.stop(),
+            _ if attached.may_need_tensors => profiler.stop_with(&[]),
+            _ => profiler.stop(),
         };
     }
 }

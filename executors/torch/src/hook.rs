@@ -1,7 +1,7 @@
 //! What PyTorch and the Python package call. No panic leaves a callback.
 
 use crate::layers::Layer;
-use crate::library::{Callback, Record, Scope, Shown};
+use crate::library::{Callback, Record, Scope, Shown, Torch};
 use crate::ranges;
 use crate::runs::{Begun, RunKind};
 use crate::thread::with_thread;
@@ -46,9 +46,18 @@ pub fn end_run(has_failed: bool) {
     with_thread(|thread| thread.end_run(has_failed));
 }
 
-/// Puts this thread's calls into a layer from now on. Returns the one that they were in.
-pub fn set_layer(layer: Option<&'static Layer>) -> Option<&'static Layer> {
-    with_thread(|thread| thread.place.enter(&thread.attached, layer))?
+/// Puts this thread's calls into a layer from now on, and returns the one that they were in. Both are Python's `int`s,
+/// with zero for no layer.
+///
+/// # Safety
+/// The caller has the GIL, and `layer` is zero or an address that the request `layers` gave.
+pub unsafe fn set_layer(layer: *mut c_void) -> *mut c_void {
+    let Ok(torch) = Torch::get() else { return std::ptr::null_mut() };
+    // SAFETY: the caller's promise, and layers are never freed.
+    let layer = unsafe { (torch.address_of_int)(layer).cast::<Layer>().as_ref() };
+    let outer = catch_panic(|| with_thread(|thread| thread.place.enter(&thread.attached, layer))?).unwrap_or(None);
+    // SAFETY: the caller has the GIL.
+    unsafe { (torch.int_of_address)(outer.map_or(std::ptr::null(), std::ptr::from_ref).cast()) }
 }
 
 /// Says that PyTorch begins or ends a compilation on this thread.

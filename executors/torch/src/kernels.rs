@@ -12,9 +12,13 @@ use std::sync::Arc;
 /// How many different calls of one callee are remembered.
 const MOST_REMEMBERED: usize = 8;
 
-/// The tensors of a thread's open calls, outermost call first. Each is a `Header`, its bytes, and then its sizes.
+/// A thread's open calls whose work is counted, outermost first.
 #[derive(Default)]
-pub struct OpenTensors(Vec<i64>);
+pub struct OpenKernels {
+    calls: Vec<OpenKernel>,
+    /// Their tensors. Each is a `Header`, its bytes, and then its sizes.
+    words: Vec<i64>,
+}
 
 struct Header {
     dtype: DType,
@@ -36,13 +40,14 @@ impl Header {
 }
 
 /// What is kept of a call from its start, since PyTorch does not show its inputs at its end.
-#[derive(Clone, Copy)]
-pub struct Started {
-    /// Where its inputs begin in `OpenTensors`, and where the last of them does.
+struct OpenKernel {
+    /// Where its inputs begin among the words, and where the last of them does.
     first: usize,
     last: usize,
     last_address: usize,
     options: Options,
+    /// The work of the calls that have ended inside it.
+    handed: Handed,
 }
 
 /// All that a call's work depends on, but for its tensors.
@@ -63,36 +68,9 @@ struct Remembered {
 /// One operator in one layer, with its latest different calls.
 pub struct Kernel {
     /// Without one, only the size of its outputs is known.
-    pub formula: Option<Formula>,
+    formula: Option<Formula>,
     layer: Vec<String>,
     remembered: Vec<Remembered>,
-}
-
-impl OpenTensors {
-    #[inline(always)]
-    fn push(&mut self, tensor: &Seen<'_>, is_weight: bool) {
-        let header = Header { dtype: tensor.dtype, is_weight, rank: tensor.shape.len() };
-        let bytes = tensor.distinct_bytes().filter(|_| tensor.device.is_cpu());
-        self.0.extend([header.packed(), bytes.map_or(-1, |bytes| bytes as i64)]);
-        self.0.extend(tensor.shape.iter().copied());
-    }
-
-    #[inline(always)]
-    pub fn start(&mut self, inputs: &[Seen<'_>], options: Options, weights: &Weights) -> Started {
-        let first = self.0.len();
-        let mut started = Started { first, last: first, last_address: 0, options };
-        for input in inputs {
-            (started.last, started.last_address) = (self.0.len(), input.address);
-            self.push(input, weights.contains(&input.storage));
-        }
-        started
-    }
-
-    /// Forgets a call that has ended, however it did.
-    #[inline(always)]
-    pub fn end(&mut self, started: Started) {
-        self.0.truncate(started.first);
-    }
 }
 
 /// The arguments other than tensors that a formula needs.
@@ -100,7 +78,7 @@ impl OpenTensors {
 /// # Safety
 /// The values are the inputs of a record that a running callback was given.
 #[inline(always)]
-pub unsafe fn options(formula: Option<Formula>, layout: &Layout, inputs: &[Value]) -> Options {
+unsafe fn options(formula: Option<Formula>, layout: &Layout, inputs: &[Value]) -> Options {
     let flag = formula.and_then(Formula::flag).and_then(|place| inputs.get(place));
     let mut options = Options { flag: flag.is_some_and(|flag| flag.payload as u8 != 0), window: 0 };
     if let (Some(Formula::Pool { rank }), Some(&window)) = (formula, inputs.get(1)) {
@@ -113,7 +91,68 @@ pub unsafe fn options(formula: Option<Formula>, layout: &Layout, inputs: &[Value
     options
 }
 
-/// The tensors that some words of `OpenTensors` stand for, and those of them that are weights.
+#[inline(always)]
+fn pack(words: &mut Vec<i64>, tensor: &Seen<'_>, is_weight: bool) {
+    let header = Header { dtype: tensor.dtype, is_weight, rank: tensor.shape.len() };
+    let bytes = tensor.distinct_bytes().filter(|_| tensor.device.is_cpu());
+    words.extend([header.packed(), bytes.map_or(-1, |bytes| bytes as i64)]);
+    for &size in tensor.shape {
+        words.push(size);
+    }
+}
+
+impl OpenKernels {
+    /// # Safety
+    /// The values are the inputs of a record that a running callback was given.
+    #[inline(always)]
+    pub unsafe fn start(&mut self, kernel: &Kernel, layout: &Layout, inputs: &[Value], weights: &Weights) {
+        let first = self.words.len();
+        let (mut last, mut last_address) = (first, 0);
+        let add_input = |input: Seen<'_>| {
+            (last, last_address) = (self.words.len(), input.address);
+            pack(&mut self.words, &input, weights.contains(&input.storage));
+        };
+        // SAFETY: the caller's promise.
+        let options = unsafe {
+            layout.for_each_tensor(inputs, add_input);
+            options(kernel.formula, layout, inputs)
+        };
+        self.calls.push(OpenKernel { first, last, last_address, options, handed: Handed::default() });
+    }
+
+    /// Those of the innermost call.
+    ///
+    /// # Safety
+    /// The values are the outputs of a record that a running callback was given.
+    #[inline(always)]
+    pub unsafe fn details(&mut self, kernel: &mut Kernel, layout: &Layout, outputs: &[Value]) -> Arc<CallDetails> {
+        let OpenKernel { first, last, last_address, options, handed } = self.calls[self.calls.len() - 1];
+        // An `out=` argument comes last among the inputs, but is only written.
+        if last > first && outputs.iter().any(|output| output.payload == last_address) {
+            self.words.truncate(last);
+        }
+        let circumstances = Circumstances { input_words: self.words.len() - first, options, handed };
+        // SAFETY: the caller's promise.
+        unsafe { layout.for_each_tensor(outputs, |output| pack(&mut self.words, &output, false)) };
+        let tensors = &self.words[first..];
+        let is_alike = |earlier: &Remembered| earlier.tensors == tensors && earlier.circumstances == circumstances;
+        let place =
+            kernel.remembered.iter().position(is_alike).unwrap_or_else(|| kernel.remember(tensors, circumstances));
+        Arc::clone(&kernel.remembered[place].details)
+    }
+
+    /// Forgets the innermost call, however it has ended, and tells the one around it of its work.
+    #[inline(always)]
+    pub fn end(&mut self, work: &Work) {
+        let Some(call) = self.calls.pop() else { return };
+        self.words.truncate(call.first);
+        if let Some(outer) = self.calls.last_mut() {
+            outer.handed.add(work, call.handed);
+        }
+    }
+}
+
+/// The tensors that some words of `OpenKernels` stand for, and those of them that are weights.
 fn unpack(mut words: &[i64]) -> (Vec<TensorType>, Vec<TensorType>) {
     let (mut tensors, mut weights) = (Vec::new(), Vec::new());
     while let [header, bytes, rest @ ..] = words {
@@ -136,30 +175,6 @@ fn bytes_of(tensors: &[TensorType]) -> Option<u64> {
 impl Kernel {
     pub fn new(formula: Option<Formula>, layer: Vec<String>) -> Self {
         Self { formula, layer, remembered: Vec::new() }
-    }
-
-    /// Those of the innermost open call. `handed` is the work of the calls inside it.
-    #[inline(always)]
-    pub fn details(
-        &mut self,
-        open: &mut OpenTensors,
-        started: Started,
-        outputs: &[Seen<'_>],
-        handed: Handed,
-    ) -> &Arc<CallDetails> {
-        // An `out=` argument comes last among the inputs, but is only written.
-        if started.last > started.first && outputs.iter().any(|output| output.address == started.last_address) {
-            open.0.truncate(started.last);
-        }
-        let circumstances =
-            Circumstances { input_words: open.0.len() - started.first, options: started.options, handed };
-        for output in outputs {
-            open.push(output, false);
-        }
-        let tensors = &open.0[started.first..];
-        let is_alike = |earlier: &Remembered| earlier.tensors == tensors && earlier.circumstances == circumstances;
-        let place = self.remembered.iter().position(is_alike).unwrap_or_else(|| self.remember(tensors, circumstances));
-        &self.remembered[place].details
     }
 
     #[cold]

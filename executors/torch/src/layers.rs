@@ -2,6 +2,7 @@
 
 use hashbrown::{HashMap, HashSet};
 use opmeter_core::{MODEL_SUFFIX_SEPARATOR, PerProcess, lock};
+use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 /// The addresses of the storages of a model's parameters and buffers.
@@ -30,6 +31,21 @@ pub struct Layer {
     pub(crate) model: &'static Model,
     /// As `named_modules` gives it, such as `layer1.0.conv1`. It is empty for the model itself.
     path: String,
+}
+
+/// There is only one of each, so its address is its identity.
+impl PartialEq for Layer {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for Layer {}
+
+impl Hash for Layer {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        std::ptr::hash(self, hasher);
+    }
 }
 
 struct Known {

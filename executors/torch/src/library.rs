@@ -3,7 +3,7 @@
 use libloading::os::unix::{Library, RTLD_NOW};
 use once_cell::sync::OnceCell;
 use opmeter_core::{Result, fail};
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{c_char, c_void};
 
 /// PyTorch's `at::RecordFunction`, which is only ever used by its address.
 #[derive(Clone, Copy, PartialEq)]
@@ -99,6 +99,9 @@ pub struct Torch {
     pub threads: extern "C" fn() -> i32,
     /// Null on a thread that Python does not know.
     pub python_thread: extern "C" fn() -> *const c_void,
+    /// Python's conversions between an `int` and an address, which need the GIL.
+    pub address_of_int: unsafe extern "C" fn(*mut c_void) -> *const c_void,
+    pub int_of_address: unsafe extern "C" fn(*const c_void) -> *mut c_void,
     name: unsafe extern "C" fn(Record) -> *const c_char,
     is_async: unsafe extern "C" fn(Record) -> bool,
 }
@@ -138,17 +141,21 @@ impl Torch {
             is_in_parallel_loop: find(&torch, "_ZN2at18in_parallel_regionEv")?,
             threads: find(&torch, "_ZN2at15get_num_threadsEv")?,
             python_thread: find(&Library::this(), "PyGILState_GetThisThreadState")?,
+            address_of_int: find(&Library::this(), "PyLong_AsVoidPtr")?,
+            int_of_address: find(&Library::this(), "PyLong_FromVoidPtr")?,
             name: find(&torch, "_ZNK2at14RecordFunction4nameEv")?,
             is_async: find(&torch, "_ZNK2at14RecordFunction7isAsyncEv")?,
         })
     }
 
+    /// It is C text, which lasts until the callback returns.
+    ///
     /// # Safety
-    /// The record is the one that a running callback was given, and the name is not used after that returns.
+    /// The record is the one that a running callback was given.
     #[inline(always)]
-    pub unsafe fn name<'a>(&self, record: Record) -> &'a [u8] {
-        // SAFETY: a record owns its name, or refers to an operator that does.
-        unsafe { CStr::from_ptr((self.name)(record)) }.to_bytes()
+    pub unsafe fn name(&self, record: Record) -> *const c_char {
+        // SAFETY: the caller's promise.
+        unsafe { (self.name)(record) }
     }
 
     /// Whether it stands for work in the background, and may end on any thread.

@@ -6,8 +6,9 @@ use opmeter_core::{PerProcess, lock};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
-/// Lets the thread that began a range find out that it has ended.
-pub struct Watch(Arc<AtomicBool>);
+/// Those that one thread has begun, each with whether it has ended.
+#[derive(Default)]
+pub struct OpenRanges(Vec<(Record, Arc<AtomicBool>)>);
 
 /// By the address of each record.
 fn watched() -> &'static Mutex<HashMap<usize, Weak<AtomicBool>>> {
@@ -15,16 +16,23 @@ fn watched() -> &'static Mutex<HashMap<usize, Weak<AtomicBool>>> {
     WATCHED.get_or_make(|_| Mutex::default())
 }
 
-impl Watch {
-    pub fn new(range: Record) -> Self {
+impl OpenRanges {
+    pub fn add(&mut self, range: Record) {
         let has_ended = Arc::default();
         lock(watched()).insert(range.address(), Arc::downgrade(&has_ended));
-        Self(has_ended)
+        self.0.push((range, has_ended));
     }
 
+    pub fn remove(&mut self, range: Record) {
+        if let Some(place) = self.0.iter().rposition(|(open, _)| *open == range) {
+            self.0.remove(place);
+        }
+    }
+
+    /// The latest that another thread has ended.
     #[inline(always)]
-    pub fn has_ended(&self) -> bool {
-        self.0.load(Relaxed)
+    pub fn ended_elsewhere(&self) -> Option<Record> {
+        self.0.iter().rfind(|(_, has_ended)| has_ended.load(Relaxed)).map(|&(range, _)| range)
     }
 }
 

@@ -65,7 +65,7 @@ impl Thread {
     fn begin_outermost_run(&mut self, model: Option<&'static Model>, name: &str, kind: RunKind) -> Begun {
         // A run inside a call would be only a part of that call.
         self.cancel_calls_down_to(0);
-        self.frames.retain(|frame| !matches!(&frame.kind, FrameKind::Range(_, watch) if watch.has_ended()));
+        self.drop_ended_ranges();
         self.describe_threads(name);
         let (attached, profiler) = (&*self.attached, &*self.attached.profiler);
 
@@ -88,8 +88,8 @@ impl Thread {
             return Begun::LeftOut;
         }
         for frame in &mut self.frames {
-            if let FrameKind::Range(callee, _) = &frame.kind {
-                profiler.start(&callee.site);
+            if frame.kind == FrameKind::Range {
+                profiler.start(&self.callees[frame.callee].site);
                 frame.state = FrameState::Reopened;
                 self.open_calls += 1;
             }

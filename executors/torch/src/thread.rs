@@ -1,36 +1,37 @@
 //! What one thread has open under the active profiler.
 
 use crate::attached::{Activation, Attached, activation};
-use crate::callees::{Callee, Callees};
-use crate::kernels::{OpenTensors, Started};
+use crate::callees::{CalleeId, Callees};
+use crate::kernels::OpenKernels;
 use crate::layers::Layer;
 use crate::library::Record;
 use crate::place::Place;
-use crate::ranges::Watch;
+use crate::ranges::OpenRanges;
 use crate::switch::Vote;
 use opmeter_core::{Outcome, RunToken, lock};
-use opmeter_work::Handed;
 use std::cell::RefCell;
-use std::rc::Rc;
 use std::sync::Arc;
 
 /// A record that has started on this thread, and not ended.
+#[derive(Clone, Copy)]
 pub struct Frame {
     pub record: Record,
+    pub callee: CalleeId,
     pub kind: FrameKind,
     pub state: FrameState,
-    /// The work of the calls that have ended inside it.
-    pub handed: Handed,
 }
 
+#[derive(Clone, Copy, PartialEq)]
 pub enum FrameKind {
-    /// An operator or a node. It has `Started` if its work is counted for each call.
-    Call(Rc<Callee>, Option<Started>),
-    /// A step of autograd's engine. Its layer is known only when its node starts, so it is named at its end.
-    Step {
-        outer_layer: Option<&'static Layer>,
-    },
-    Range(Rc<Callee>, Watch),
+    /// An operator or a node.
+    Call,
+    /// An operator whose work is counted for each call. It has an entry in `kernels`.
+    Kernel,
+    /// A step of autograd's engine. Its layer is known only when its node starts, so it is named at its end. It has an
+    /// entry in `layers_around_steps`.
+    Step,
+    /// It has an entry in `ranges`.
+    Range,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,7 +71,9 @@ pub struct Thread {
     pub has_compiled: bool,
     pub place: Place,
     pub callees: Callees,
-    pub tensors: OpenTensors,
+    pub kernels: OpenKernels,
+    pub layers_around_steps: Vec<Option<&'static Layer>>,
+    pub ranges: OpenRanges,
 }
 
 struct Adopted {
@@ -120,7 +123,9 @@ impl Thread {
             has_compiled: false,
             place: Place::default(),
             callees: Callees::default(),
-            tensors: OpenTensors::default(),
+            kernels: OpenKernels::default(),
+            layers_around_steps: Vec::new(),
+            ranges: OpenRanges::default(),
         }
     }
 

@@ -11,7 +11,7 @@ use opmeter_core::{Result, fail};
 use opmeter_sdk::host::catch_panic;
 use serde::Deserialize;
 use std::cell::RefCell;
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::io::Read;
 use std::os::fd::AsRawFd;
 
@@ -178,7 +178,7 @@ unsafe fn with_trial(record: Record, work: impl FnOnce(&mut Trial, &[u8])) {
         TRIAL.with_borrow_mut(|trial| {
             if let Some(trial) = trial {
                 // SAFETY: the caller's promise.
-                let name = unsafe { trial.torch.name(record) };
+                let name = unsafe { CStr::from_ptr(trial.torch.name(record)) }.to_bytes();
                 work(trial, name);
             }
         })

@@ -16,6 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
 # The address of a native `Layer`.
 Layer = int
+NO_LAYER = 0
 
 
 class RunKind(IntEnum):
@@ -32,19 +33,39 @@ class RunKind(IntEnum):
 NOT_BEGUN, HOOKED, LEFT_OUT = range(3)
 
 
-def _function(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Any:
-    function = library[f"opmeter_python_torch_{name}"]
+_library = ctypes.CDLL(str(LIBRARY))
+
+
+def _function(name: str, result: Any, *arguments: Any) -> Any:
+    """It gives up the GIL, since it may wait for a thread that needs that for a Python collector."""
+    function = _library[f"opmeter_python_torch_{name}"]
     function.restype, function.argtypes = result, arguments
     return function
 
 
-# These give up the GIL, since they may wait for a thread that needs it for a Python collector.
-_without_gil = ctypes.CDLL(str(LIBRARY))
-begin_run = _function(_without_gil, "begin_run", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
-end_run = _function(_without_gil, "end_run", None, ctypes.c_bool)
-set_compiling = _function(_without_gil, "set_compiling", None, ctypes.c_bool)
-# This one keeps it. Giving it up twice for each module would slow a threaded program down.
-set_layer = _function(ctypes.PyDLL(str(LIBRARY)), "set_layer", ctypes.c_void_p, ctypes.c_void_p)
+begin_run = _function("begin_run", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+end_run = _function("end_run", None, ctypes.c_bool)
+set_compiling = _function("set_compiling", None, ctypes.c_bool)
+
+
+class _MethodDefinition(ctypes.Structure):
+    """Python's `PyMethodDef`."""
+
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+def _built_in(name: str) -> Any:
+    """A native function of one argument as a built-in, whose call takes a tenth as long as one through ctypes."""
+    takes_one_argument, python = 8, ctypes.PyDLL(None)
+    code = ctypes.cast(_library[f"opmeter_python_torch_{name}"], ctypes.c_void_p)
+    definition = _MethodDefinition(name.encode(), code, takes_one_argument)
+    # The function points to it, and may outlive this module.
+    python.Py_IncRef(ctypes.py_object(definition))
+    python.PyCFunction_NewEx.restype = ctypes.py_object
+    return python.PyCFunction_NewEx(ctypes.byref(definition), None, None)
+
+
+set_layer: Callable[[Layer], Layer] = _built_in("set_layer")
 
 
 def ask(kind: str, /, **fields: object) -> Any:

@@ -1,5 +1,6 @@
 """Which model an outermost module is, and which layer each module inside it."""
 
+import functools
 import os
 import threading
 import weakref
@@ -43,25 +44,32 @@ def _storage_of(tensor: Any) -> int | None:
     return None
 
 
+def _popping_at_death(module: Any, by_id: dict[int, Any]) -> Reference:
+    """A weak reference that takes a module's id out of a dictionary when the module is freed."""
+    return weakref.ref(module, functools.partial(by_id.pop, id(module)))
+
+
 class Model:
     """One outermost module. It keeps no module alive."""
 
     def __init__(self, root: Any, name: str) -> None:
         self.root: Reference = weakref.ref(root)
         self._name = name
-        # By each module's id. The reference shows whether that id is still the same module's.
-        self.layers: dict[int, tuple[Reference, Layer]] = {}
+        # By each module's id. The references take a module out of it before another can get its id.
+        self.layers: dict[int, Layer] = {}
+        self._references: list[Reference] = []
         self.has_parameters = self.is_trainable = False
         # Its first and last weights, with the storages that they had.
         self._sampled_weights: list[tuple[Reference, int | None]] = []
         self._searches_in_vain: Counter[type] = Counter()
         self._read(root)
-        self.root_layer: Layer = self.layers[id(root)][1]
+        self.root_layer: Layer = self.layers[id(root)]
 
     def _read(self, root: Any) -> None:
         modules = _modules_by_path(root)
         layers = ask("layers", model=self._name, paths=[_layer_path(path) for path in modules])
-        self.layers = {id(it): (weakref.ref(it), layer) for it, layer in zip(modules.values(), layers, strict=True)}
+        self.layers = dict(zip(map(id, modules.values()), layers, strict=True))
+        self._references = [_popping_at_death(module, self.layers) for module in modules.values()]
         with torch._C.DisableTorchFunction():
             parameters = list(torch.nn.Module.parameters(root))
             self.has_parameters = bool(parameters)
@@ -88,7 +96,7 @@ class Model:
         with suppress(Exception):
             self._read(root)
             if id(module) in self.layers:
-                return self.layers[id(module)][1]
+                return self.layers[id(module)]
         self._searches_in_vain[type(module)] += 1
         return None
 
@@ -133,7 +141,7 @@ class Models:
             return model
         with Models._lock:
             model = self._living[id(root)] = Model(root, self._name_for(root))
-        model.root = weakref.ref(root, lambda _, key=id(root): self._living.pop(key, None))  # type: ignore[misc]
+        model.root = _popping_at_death(root, self._living)
         return model
 
     def _name_for(self, root: Any) -> str:

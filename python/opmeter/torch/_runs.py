@@ -17,6 +17,7 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 
 from opmeter.torch._hook import (
     LEFT_OUT,
+    NO_LAYER,
     NOT_BEGUN,
     Layer,
     RunKind,
@@ -69,7 +70,7 @@ class _Run:
 
     is_begun: bool = False
     is_traced: bool = False
-    outer_layer: Layer | None = None
+    outer_layer: Layer = NO_LAYER
 
 
 def _forward_kind(model: Model) -> RunKind:
@@ -127,6 +128,9 @@ def _as_run(begin: Callable[[_Run, Any], None], function: Function, args: Any, k
 
 
 def wrap_module_call(call: Function) -> Function:
+    # PyTorch's own `__call__` only chooses between two methods. Making that choice here saves a call for each module.
+    only_chooses = getattr(call, "__code__", None) and call.__code__.co_names == ("_compiled_call_impl", "_call_impl")
+
     @functools.wraps(call)
     @never_compiled
     def call_in_layer(module: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -135,17 +139,18 @@ def wrap_module_call(call: Function) -> Function:
         model = _thread.model
         if model is None and ATTACHED:
             return _as_run(_begin_forward, call, (module, *args), kwargs)
-        if model is None or model is _UNFOLLOWED:
-            return call(module, *args, **kwargs)
-        known = model.layers.get(id(module))
-        layer = known[1] if known is not None and known[0]() is module else uncompiled(model.find, module)
-        if layer is None:
-            return call(module, *args, **kwargs)
-        outer_layer = set_layer(layer)
+        outer_layer = None
+        if model is not None and model is not _UNFOLLOWED:
+            layer = model.layers.get(id(module)) or uncompiled(model.find, module)
+            if layer is not None:
+                outer_layer = set_layer(layer)
         try:
+            if only_chooses and module._compiled_call_impl is None:
+                return module._call_impl(*args, **kwargs)
             return call(module, *args, **kwargs)
         finally:
-            set_layer(outer_layer)
+            if outer_layer is not None:
+                set_layer(outer_layer)
 
     return call_in_layer
 

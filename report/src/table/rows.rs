@@ -63,7 +63,9 @@ pub fn render(report: &Report, view: &View) -> Body {
 /// Whether a row is named as PyTorch's are: `layer1.0.conv1/aten::conv2d`, or by its operator alone.
 fn is_layer_and_op(row: &Row) -> bool {
     let layer = row.name.strip_suffix(&row.op).and_then(|rest| rest.strip_suffix('/'));
-    row.name == row.op || row.name == FILTERED || layer.is_some_and(|layer| !layer.is_empty() && layer == row.layer.join("."))
+    row.name == row.op
+        || row.name == FILTERED
+        || layer.is_some_and(|layer| !layer.is_empty() && layer == row.layer.join("."))
 }
 
 /// Makes the cells of each line, in the order of `columns`.

@@ -180,7 +180,9 @@ def test_counters_see_the_threads_that_help_an_operator():
 def test_the_workers_of_a_data_loader_leave_the_profile_alone():
     model, _ = small()
     rows = torch.randn(12, 8)
-    loader = DataLoader(TensorDataset(rows), batch_size=3, num_workers=2, collate_fn=lambda it: model(it[0][0]).detach())
+    loader = DataLoader(
+        TensorDataset(rows), batch_size=3, num_workers=2, collate_fn=lambda it: model(it[0][0]).detach()
+    )
     batches = []
     data = measured(lambda: batches.extend((batch, model(rows)) for batch in loader))
     assert torch.allclose(torch.stack([batch for batch, _ in batches]), model(rows[::3]))

@@ -24,7 +24,9 @@ def gpt2(attention="sdpa"):
     import transformers
 
     try:
-        model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", attn_implementation=attention)
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            "distilbert/distilgpt2", attn_implementation=attention
+        )
     except OSError:
         return need(None, "distilgpt2")
     return model.eval(), torch.arange(100, 116).unsqueeze(0)
