@@ -9,7 +9,8 @@ use opmeter_sdk::DType;
 use std::ptr::with_exposed_provenance;
 
 pub const WORD: usize = size_of::<usize>();
-/// The tag of a value that is a tensor.
+/// The tags of a value that is `None`, and of one that is a tensor.
+const NONE_TAG: u32 = 0;
 pub const TENSOR_TAG: u32 = 1;
 /// In a tensor, the address of its storage; and in a list, that of its first value, with that of its end next.
 pub const CONTENTS: usize = 2 * WORD;
@@ -198,16 +199,21 @@ impl Layout {
     #[inline(always)]
     pub unsafe fn for_each_tensor<'a>(&self, values: &'a [Value], mut show: impl FnMut(Seen<'a>)) {
         for value in values {
-            // SAFETY: the value is a record's.
-            let items =
-                if value.tag == TENSOR_TAG { std::slice::from_ref(value) } else { unsafe { self.items(*value) } };
+            let mut items = std::slice::from_ref(value);
+            if value.tag != TENSOR_TAG {
+                // SAFETY: the value is a record's.
+                items = unsafe { self.items(*value) };
+            }
             for item in items {
-                // SAFETY: a value with that tag holds a tensor's address.
-                match item.tag {
-                    TENSOR_TAG => unsafe { self.tensor(item.payload) }.into_iter().for_each(&mut show),
-                    // The tag of `None`, which a list of optional tensors has. Any other starts a list of no tensors.
-                    0 => (),
-                    _ => break,
+                // A list of optional tensors has `None`s too. Any other tag starts a list of no tensors.
+                if item.tag != TENSOR_TAG && item.tag != NONE_TAG {
+                    break;
+                }
+                if item.tag == TENSOR_TAG
+                    // SAFETY: a value with that tag holds a tensor's address.
+                    && let Some(tensor) = unsafe { self.tensor(item.payload) }
+                {
+                    show(tensor);
                 }
             }
         }

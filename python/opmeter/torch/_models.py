@@ -146,9 +146,9 @@ class Models:
 
     def _name_for(self, root: Any) -> str:
         """Modules that are alike share a name, unless they have parameters and live at the same time."""
-        inner = root._modules[_COMPILED] if _COMPILED in root._modules else root
-        class_name = inner.original_name if isinstance(inner, torch.jit.RecursiveScriptModule) else type(inner).__name__
-        class_name = _as_text(class_name)
+        inner = dict(root._modules.items()).get(_COMPILED, root)
+        is_scripted = isinstance(getattr(type(inner), "original_name", None), property)
+        class_name = _as_text(inner.original_name if is_scripted else type(inner).__name__)
         with torch._C.DisableTorchFunction():
             shapes = [tuple(parameter.size()) for parameter in torch.nn.Module.parameters(root)]
         classes = [(path, type(module).__name__) for path, module in _modules_by_path(root).items()]

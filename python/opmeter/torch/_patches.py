@@ -31,7 +31,7 @@ class Patches:
                 on_import.pop(name)(sys.modules[name])
         finder: Any = OpmeterFinder(on_import)
         sys.meta_path.insert(0, finder)
-        self._undoing.callback(lambda: finder in sys.meta_path and sys.meta_path.remove(finder))
+        self._undoing.callback(_remove_finder, finder)
 
     def undo(self) -> None:
         self._undoing.close()
@@ -39,8 +39,12 @@ class Patches:
     def _replace(self, owner: Any, name: str, new: Any) -> None:
         old = getattr(owner, name)
         setattr(owner, name, new)
-        # Whoever has replaced it again since then keeps their own.
-        self._undoing.callback(lambda: getattr(owner, name) is new and setattr(owner, name, old))
+
+        @self._undoing.callback
+        def restore() -> None:
+            # Whoever has replaced it again since then keeps their own.
+            if getattr(owner, name) is new:
+                setattr(owner, name, old)
 
     def _wrap(self, owner: Any, name: str, wrap: Callable[[Function], Function]) -> None:
         """A version that lacks the function is left as it is."""
@@ -59,6 +63,11 @@ class Patches:
         self._wrap(utils.GenerationMixin, "generate", _runs.wrap_generate)
         self._wrap(utils.GenerationMixin, "_prefill", _runs.wrap_prefill)
         self._wrap(utils.GenerationMixin, "_prefill_chunking", _runs.wrap_prefill)
+
+
+def _remove_finder(finder: Any) -> None:
+    if finder in sys.meta_path:
+        sys.meta_path.remove(finder)
 
 
 def _wrap_compile(compile_frame: Function) -> Function:

@@ -95,6 +95,7 @@ class Profiler(_Native):
     # Those that are attached, oldest first. They stay so, whether or not the program holds them.
     _attached: "list[Profiler]" = []  # noqa: RUF012
     _patches: Patches | None = None
+    _is_recorded: bool
 
     def __init__(self, _settings: Settings, _is_recorded: bool = False) -> None:
         if any(not it._is_recorded and it._process == os.getpid() for it in Profiler._attached):
@@ -105,7 +106,7 @@ class Profiler(_Native):
         _runs.ATTACHED.append(self._models)
         try:
             Profiler._patches = Profiler._patches or Patches()
-            self._control({"describe": {"torch": str(torch.__version__)}})
+            self._control({"describe": {"torch_version": str(torch.__version__)}})
             self._calibrate()
         except BaseException:
             self.detach()

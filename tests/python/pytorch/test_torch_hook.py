@@ -165,11 +165,12 @@ def test_counters_see_the_threads_that_help_an_operator():
     try:
         # Each thread touches its own half of 256 MiB that is fresh from the kernel.
         fill = nn.Sequential(nn.ConstantPad1d((0, (64 << 20) - 1), 1.0))
-        fill(tensor)
         faults = {}
         for which in ("all", "caller"):
             options = {"perf": {"threads": which}}
-            data = measured(lambda: fill(tensor), metrics="page-faults", collector_options=options)
+            data = checked(
+                opmeter.torch.profile(fill, tensor, runs=2, metrics="page-faults", collector_options=options)
+            )
             faults[which] = row(data, "0/aten::fill_")["values"]["page-faults"]["sum"]
     finally:
         torch.set_num_threads(threads)

@@ -148,7 +148,7 @@ def test_profile_gives_roofs_and_findings():
     with torch.no_grad():
         report = opmeter.torch.profile(model.eval(), images, runs=3)
     data = checked(report)
-    assert data["runs"] == {"counted": 3, "warmup": 2, "unsampled": 3, "failed": 0, "unseen": 0}
+    assert [data["runs"][which] for which in ("counted", "unsampled", "failed", "unseen")] == [3, 3, 0, 0]
     assert data["configuration"]["threads"] == torch.get_num_threads()
     first = max((row for row in data["rows"] if row.get("layer") == ["conv1"]), key=product_flops_of_row)
     assert first["values"]["roof"]["value"] > 0

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from support import INSTALLED, ROOT, blocks, checked, counted_runs, installed, module, row, run, tool
-from torch_support import calls_by_name, calls_by_op, notes_with, phase_of
+from torch_support import calls_by_name, calls_by_op, gpt2, notes_with, phase_of
 
 TRAINING = """
 import torch
@@ -137,6 +137,7 @@ for size in (10_000, 10_000, 40_000):
 
 
 def test_the_examples_of_the_guide_run():
+    gpt2()
     page = ROOT / "docs/pytorch.md"
     shutil.copytree(ROOT / "examples", "examples")
     run("bash", "-ec", "".join(blocks(page, "sh")), env={"PATH": f"{INSTALLED.parent}:{os.environ['PATH']}"})
