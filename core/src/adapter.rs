@@ -142,7 +142,7 @@ impl Profiler {
 
     /// As `start_with`, for a call whose work is known only at its stop, which must be `stop_with_details`.
     #[inline]
-    pub fn start_undetailed(&self, site: &Site, inputs: &[Tensor<'_>]) {
+    pub fn start_before_details(&self, site: &Site, inputs: &[Tensor<'_>]) {
         if self.is_enabled() {
             self.with_recorder(|recorder| recorder.start_with(&site.0, inputs, None::<fn() -> Work>));
         }

@@ -98,7 +98,7 @@ pub enum HookCost {
     },
     /// The same, where the adapter gives only what the executor adds. The core's own calibration follows a run, and so
     /// has the cost of reading counters of the executor's threads while they spin.
-    OursPlusItsOwn {
+    AddedToOurs {
         /// What adds the cost.
         from: &'static str,
     },

@@ -179,7 +179,7 @@ impl Note {
                 "values are estimates: a thread with no open run made calls while several runs were open, and they joined the latest".into()
             }
             Self::CallsOutsideRuns => {
-                "some calls were made with no open run on any thread, and they are added to the total".into()
+                "some calls were made with no open run on any thread, and they are added to the total of the phase that they were made in".into()
             }
             Self::Forked => "this process is a fork: only its parent was profiled".into(),
             Self::TooDeep => format!("calls past the limit of {MAX_DEPTH} on depth are part of their parent"),

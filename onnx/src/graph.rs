@@ -94,6 +94,10 @@ impl Graph {
         ensure!(about.len() <= LARGEST_FILE, "{name} is not an ONNX model: it is over the limit of 2 GiB");
         let bytes = std::fs::read(path).with_context(|| format!("cannot read the model {name}"))?;
         ensure!(!bytes.starts_with(b"version https://git-lfs"), "{name} is only a Git LFS pointer; run `git lfs pull`");
+        ensure!(
+            !bytes.starts_with(b"PK\x03\x04") && path.extension().is_none_or(|extension| extension != "py"),
+            "{name} is not an ONNX model; to profile PyTorch or a script, use `opmeter record -- python SCRIPT`"
+        );
         let main = proto::Model::decode(&*bytes).ok().and_then(|model| model.graph);
         let mut main = main.with_context(|| format!("{name} is not an ONNX model, or it is truncated"))?;
 

@@ -163,7 +163,8 @@ impl Gathered {
             for (phase, name) in report.phases.iter_mut().zip(names.into_iter().flatten()) {
                 phase.model = name;
             }
-            let models: BTreeSet<_> = report.phases.iter().map(|phase| phase.model.as_str()).collect();
+            let models: BTreeSet<_> =
+                report.phases.iter().map(|phase| &*phase.model).filter(|name| !name.is_empty()).collect();
             report.configuration.insert_sorted("model".into(), Vec::from_iter(models).join(ALTERNATIVES).into());
             mark_estimates(&mut report);
             derive(&mut report);

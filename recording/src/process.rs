@@ -1,4 +1,4 @@
-//! The profilers of a recorded process. Its sessions and VMs share them, so that a thousand cost no more than one.
+//! The profilers of a recorded process. Its sessions, VMs and modules share them, so that a thousand cost no more than one.
 
 use crate::folder::{Folder, Instructions, Part, VARIABLE};
 use crate::saver::{SAVER, Saver, serial_number};
@@ -74,7 +74,7 @@ struct Claimed {
     made_at: u64,
 }
 
-/// What to put at the end of each model name of a new session or VM. Those with the same description are one model.
+/// What to put at the end of each model name of a new session, VM or module. Those with the same description are one model.
 pub fn claim_unit(description: &str) -> Result<String> {
     static CLAIMED: PerProcess<Mutex<HashMap<String, Claimed>>> = PerProcess::empty();
     let is_script = instructions()?.parent_of_script == Some(std::os::unix::process::parent_id());

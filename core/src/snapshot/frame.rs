@@ -81,7 +81,7 @@ fn notes_of(session: &Session) -> Vec<Note> {
 
 fn add_overheads(session: &Session, report: &mut Report) {
     let with_executor = lock(&session.overhead_with_executor).clone();
-    if let (HookCost::AlsoItsOwn { from } | HookCost::OursPlusItsOwn { from }, None) =
+    if let (HookCost::AlsoItsOwn { from } | HookCost::AddedToOurs { from }, None) =
         (session.executor.hook_cost, &with_executor)
     {
         Note::ExecutorCostUnknown { from }.add_to(report);
@@ -92,10 +92,10 @@ fn add_overheads(session: &Session, report: &mut Report) {
         let metric = &mut report.metrics[column.metric];
         metric.collector_cost = collector_costs[column.role.member];
         let overhead = match (session.executor.hook_cost, *own, with_executor.get(&metric.name).copied()) {
-            (HookCost::OursPlusItsOwn { .. }, Some(own), Some(its)) => {
+            (HookCost::AddedToOurs { .. }, Some(own), Some(its)) => {
                 Some(Overhead { inside: own.inside + its.inside, outside: own.outside + its.outside })
             }
-            (HookCost::OursPlusItsOwn { .. }, own, _) => own,
+            (HookCost::AddedToOurs { .. }, own, _) => own,
             (_, own, with_executor) => with_executor.or(own),
         };
         if let Some(overhead) = overhead {

@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 const PYTORCH: Executor = Executor {
     name: Some("pytorch"),
     devices: Devices::HostSide,
-    hook_cost: HookCost::OursPlusItsOwn { from: "PyTorch's RecordFunction" },
+    hook_cost: HookCost::AddedToOurs { from: "PyTorch's RecordFunction" },
     counting: Counting::ByFormulaWithoutFlow,
     ..Executor::PLAIN
 };

@@ -8,7 +8,7 @@ use crate::library::Scope;
 use hashbrown::HashMap;
 use opmeter_core::work::Work;
 use opmeter_core::{Site, SiteInfo, TensorUse};
-use opmeter_work::{Formula, TorchOperator};
+use opmeter_work::torch::{Formula, TorchOperator};
 use smallvec::SmallVec;
 use std::ffi::{CStr, c_char};
 use std::ops::{Index, IndexMut};

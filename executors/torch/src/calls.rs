@@ -124,7 +124,7 @@ impl Thread {
         match &callee.counted {
             _ if callee.is_step => profiler.start_unnamed(),
             Counted::Once(work) => profiler.start_counted(&callee.site, &inputs, || *work),
-            Counted::EachCall(_) => profiler.start_undetailed(&callee.site, &inputs),
+            Counted::EachCall(_) => profiler.start_before_details(&callee.site, &inputs),
         }
     }
 

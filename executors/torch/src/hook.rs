@@ -8,24 +8,36 @@ use crate::thread::with_thread;
 use opmeter_sdk::host::catch_panic;
 use std::ffi::c_void;
 
+/// `None` after a panic, which the report then tells of.
+#[inline(always)]
+fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
+    #[cold]
+    fn note(panic: String) {
+        let text = format!("rows may be wrong, because an internal check of PyTorch's hook failed: {panic}");
+        // If that fails too, nothing is left to tell it with.
+        let _ = catch_panic(|| with_thread(|thread| thread.attached.profiler.note(text)));
+    }
+    catch_panic(work).map_err(note).ok()
+}
+
 unsafe extern "C" fn start<const SCOPE: usize>(context: *mut *mut c_void, record: Record) -> *mut *mut c_void {
     // SAFETY: PyTorch passes the place for a result, and a record of this scope that is starting.
     unsafe {
         context.write(std::ptr::null_mut());
-        let _ = catch_panic(|| with_thread(|thread| thread.start(Scope::ALL[SCOPE], record)));
+        guarded(|| with_thread(|thread| thread.start(Scope::ALL[SCOPE], record)));
     }
     context
 }
 
 unsafe extern "C" fn end(record: Record, _: *mut c_void) {
     // SAFETY: PyTorch passes a record that is ending.
-    let _ = catch_panic(|| with_thread(|thread| unsafe { thread.end(record) }));
+    guarded(|| with_thread(|thread| unsafe { thread.end(record) }));
 }
 
 unsafe extern "C" fn end_range(record: Record, context: *mut c_void) {
     // SAFETY: PyTorch passes a record that is ending.
     unsafe { end(record, context) };
-    let _ = catch_panic(|| ranges::has_ended(record));
+    guarded(|| ranges::has_ended(record));
 }
 
 pub fn callback(scope: Scope, shown: Shown) -> Callback {
@@ -55,7 +67,7 @@ pub unsafe fn set_layer(layer: *mut c_void) -> *mut c_void {
     let Ok(torch) = Torch::get() else { return std::ptr::null_mut() };
     // SAFETY: the caller's promise, and layers are never freed.
     let layer = unsafe { (torch.address_of_int)(layer).cast::<Layer>().as_ref() };
-    let outer = catch_panic(|| with_thread(|thread| thread.place.enter(&thread.attached, layer))?).unwrap_or(None);
+    let outer = guarded(|| with_thread(|thread| thread.place.enter(&thread.attached, layer))?).flatten();
     // SAFETY: the caller has the GIL.
     unsafe { (torch.int_of_address)(outer.map_or(std::ptr::null(), std::ptr::from_ref).cast()) }
 }

@@ -6,7 +6,8 @@ use crate::layout::{Layout, Seen, Value};
 use opmeter_core::work::Work;
 use opmeter_core::{CallDetails, TensorList, TensorType};
 use opmeter_sdk::DType;
-use opmeter_work::{Formula, Handed, Operands, Options};
+use opmeter_work::Operands;
+use opmeter_work::torch::{Formula, Handed, Options};
 use std::sync::Arc;
 
 /// How many different calls of one callee are remembered.
@@ -110,7 +111,7 @@ impl OpenKernels {
         let (mut last, mut last_address) = (first, 0);
         let add_input = |input: Seen<'_>| {
             (last, last_address) = (self.words.len(), input.address);
-            pack(&mut self.words, &input, weights.contains(&input.storage));
+            pack(&mut self.words, &input, weights.contains(&input.storage()));
         };
         // SAFETY: the caller's promise.
         let options = unsafe {
@@ -189,8 +190,8 @@ impl Kernel {
             packed_bytes: Some(0),
         };
         let work = match self.formula {
-            // Every operator with a formula returns a tensor, so this call threw.
-            Some(_) if outputs.is_empty() => Work::HANDED_ON,
+            // It threw. That may have been before its work or, as when a checkpoint stops computing again, after it.
+            Some(_) if outputs.is_empty() => Work::default(),
             // The formulas do not hold for sparse or nested tensors, nor is another device's work the host's.
             Some(formula) if bytes_of(&inputs).is_some() && bytes_of(&outputs).is_some() => {
                 circumstances.handed.left_of(formula.work(&operands, circumstances.options))

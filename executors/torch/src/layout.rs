@@ -26,6 +26,9 @@ pub const FIRST_ELEMENT: usize = (1 + 2 * MOST_INLINE_RANK) * WORD;
 pub const ELEMENT_COUNT: usize = FIRST_ELEMENT + WORD;
 pub const TYPE_AND_DEVICE: usize = ELEMENT_COUNT + WORD;
 
+/// The most bytes that are copied of a tensor which repeats its elements, as an expanded one does.
+const MOST_EXPANDED: usize = 256 << 20;
+
 /// For a tensor that has no one shape, such as a nested one, and for elements with no code in DLPack.
 const OPAQUE: DType = DType::new(3, 0);
 
@@ -134,7 +137,7 @@ pub struct Seen<'a> {
     /// In elements.
     pub strides: &'a [i64],
     /// The address of the storage that it shares with its views. Zero unless it is dense, with a plain shape.
-    pub storage: usize,
+    storage: usize,
     first_element: i64,
 }
 
@@ -252,6 +255,11 @@ impl Layout {
 }
 
 impl Seen<'_> {
+    /// Tells whether it is a view of a weight.
+    pub fn storage(&self) -> usize {
+        self.storage
+    }
+
     fn element_bytes(&self) -> usize {
         usize::from(self.dtype.bits / 8)
     }
@@ -268,7 +276,7 @@ impl Seen<'_> {
         Some(bytes)
     }
 
-    /// A copy of its elements in row-major order. `None` unless they are in the host's memory.
+    /// A copy of its elements in row-major order. `None` unless they are in the host's memory, and the copy fits.
     pub fn contents(&self) -> Option<Vec<u8>> {
         self.distinct_bytes().filter(|_| self.device.is_cpu())?;
         // SAFETY: a tensor keeps its storage, which says how many bytes it has. One that wraps other tensors has no data.
@@ -276,7 +284,11 @@ impl Seen<'_> {
             let data = Some(at::<usize>(self.storage + STORAGE_DATA)).filter(|&data| data != 0);
             data.map_or(&[], |data| array(data, at(self.storage + STORAGE_BYTES)))
         };
+        let elements = self.shape.iter().try_fold(1, |count: usize, &size| count.checked_mul(size as usize))?;
+        let bytes =
+            elements.checked_mul(self.element_bytes()).filter(|&bytes| bytes <= stored.len().max(MOST_EXPANDED))?;
         let mut contents = Vec::new();
+        contents.try_reserve_exact(bytes).ok()?;
         self.append_elements(stored, 0, self.first_element, &mut contents)?;
         Some(contents)
     }

@@ -1,7 +1,8 @@
 """The native hook, and what keeps torch.compile from compiling the Python that calls it."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any, TypeVar
 
@@ -29,8 +30,8 @@ class RunKind(IntEnum):
     MARKED = 4
 
 
-# The native `Begun`.
-NOT_BEGUN, HOOKED, LEFT_OUT = range(3)
+# Two values of the native `Begun`.
+NOT_BEGUN, LEFT_OUT = 0, 2
 
 
 _library = ctypes.CDLL(str(LIBRARY))
@@ -71,6 +72,18 @@ set_layer: Callable[[Layer], Layer] = _built_in("set_layer")
 def ask(kind: str, /, **fields: object) -> Any:
     """Sends one of the native hook's requests."""
     return request("torch", **{kind: fields})
+
+
+@contextmanager
+def plain_torch() -> Iterator[None]:
+    """Sets aside the modes that the program may be in, such as a trace, inference mode or a default device."""
+    trace = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)
+    try:
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch.inference_mode(False):
+            yield
+    finally:
+        torch._C._set_tracing_state(trace)
 
 
 _frames = torch._C._dynamo.eval_frame

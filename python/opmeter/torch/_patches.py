@@ -1,6 +1,7 @@
 """What is changed in PyTorch and in Transformers while a profiler is attached, and changed back afterwards."""
 
 import functools
+import importlib
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,12 +20,16 @@ class Patches:
     def __init__(self) -> None:
         self._undoing = ExitStack()
         self._wrap(torch.nn.Module, "__call__", _runs.wrap_module_call)
-        self._wrap(torch.autograd, "_engine_run_backward", _runs.wrap_backward)
+        self._patch_or_note(self._watch_backward, "backward passes are no runs", torch.autograd)
         # Each of these takes a second or more to import, so that is left to the program.
+        compiling = "torch.compile's kernels may be hidden, and its compiling counted"
         on_import = {
-            "torch._dynamo": self._watch_compiler,
-            "torch._inductor.config": self._show_kernels,
-            "transformers.generation.utils": self._watch_generate,
+            name: functools.partial(self._patch_or_note, patch, otherwise)
+            for name, patch, otherwise in (
+                ("torch._dynamo", self._watch_dynamo, compiling),
+                ("torch._inductor.compile_fx", self._watch_inductor, compiling),
+                ("transformers.generation.utils", self._watch_generate, "`generate` has no phases of its own"),
+            )
         }
         for name in list(on_import):
             if name in sys.modules:
@@ -36,33 +41,51 @@ class Patches:
     def undo(self) -> None:
         self._undoing.close()
 
-    def _replace(self, owner: Any, name: str, new: Any) -> None:
-        old = getattr(owner, name)
-        setattr(owner, name, new)
+    def _patch_or_note(self, patch: Callable[[Any], None], otherwise: str, module: Any) -> None:
+        """It runs inside the program's own `import`, which must not fail for a version that has renamed something."""
+        try:
+            patch(module)
+        except AttributeError as why:
+            for models in _runs.ATTACHED:
+                models.note(f"{otherwise}, since this version of {module.__name__} is not as expected: {why}")
+
+    def _wrap(self, owner: Any, name: str, wrap: Callable[[Function], Function]) -> None:
+        original = getattr(owner, name)
+        wrapper = wrap(original)
+        setattr(owner, name, wrapper)
 
         @self._undoing.callback
         def restore() -> None:
             # Whoever has replaced it again since then keeps their own.
-            if getattr(owner, name) is new:
-                setattr(owner, name, old)
+            if getattr(owner, name) is wrapper:
+                setattr(owner, name, original)
 
-    def _wrap(self, owner: Any, name: str, wrap: Callable[[Function], Function]) -> None:
-        """A version that lacks the function is left as it is."""
-        if hasattr(owner, name):
-            self._replace(owner, name, wrap(getattr(owner, name)))
+    def _watch_backward(self, autograd: Any) -> None:
+        self._wrap(autograd, "_engine_run_backward", _runs.wrap_backward)
 
-    def _watch_compiler(self, dynamo: Any) -> None:
+    def _watch_dynamo(self, dynamo: Any) -> None:
         self._wrap(dynamo.convert_frame, "_compile", _wrap_compile)
-        # This is also around the compilation of a backward pass, which waits for its first call.
-        self._wrap(type(dynamo.callback_handler), "install_callbacks", _wrap_install_callbacks)
+        # Newer versions have this around the compilation of a backward pass too, which waits for its first call.
+        if hasattr(dynamo.callback_handler, "install_callbacks"):
+            self._wrap(type(dynamo.callback_handler), "install_callbacks", _wrap_install_callbacks)
 
-    def _show_kernels(self, config: Any) -> None:
-        self._replace(config.cpp, "enable_kernel_profile", True)
+    def _watch_inductor(self, compile_fx: Any) -> None:
+        self._wrap(compile_fx, "fx_codegen_and_compile", _wrap_compile)
 
     def _watch_generate(self, utils: Any) -> None:
         self._wrap(utils.GenerationMixin, "generate", _runs.wrap_generate)
-        self._wrap(utils.GenerationMixin, "_prefill", _runs.wrap_prefill)
-        self._wrap(utils.GenerationMixin, "_prefill_chunking", _runs.wrap_prefill)
+        for name in ("_prefill", "_prefill_chunking"):
+            if hasattr(utils.GenerationMixin, name):
+                self._wrap(utils.GenerationMixin, name, _runs.wrap_prefill)
+
+
+@contextmanager
+def _compiling_with_records() -> Iterator[None]:
+    """The compiler's settings can be those of one thread, so this one is made on the thread that compiles."""
+    config = importlib.import_module("torch._inductor.config")
+    setting = {"cpp.enable_kernel_profile": True} if hasattr(config.cpp, "enable_kernel_profile") else {}
+    with _runs.compiling(), config.patch(setting if _runs.ATTACHED else {}):
+        yield
 
 
 def _remove_finder(finder: Any) -> None:
@@ -73,7 +96,7 @@ def _remove_finder(finder: Any) -> None:
 def _wrap_compile(compile_frame: Function) -> Function:
     @functools.wraps(compile_frame)
     def compile_unseen(*args: Any, **kwargs: Any) -> Any:
-        with _runs.compiling():
+        with _compiling_with_records():
             return compile_frame(*args, **kwargs)
 
     return compile_unseen
@@ -83,7 +106,7 @@ def _wrap_install_callbacks(install: Function) -> Function:
     @functools.wraps(install)
     @contextmanager
     def install_unseen(*args: Any, **kwargs: Any) -> Iterator[None]:
-        with _runs.compiling(), install(*args, **kwargs):
+        with _compiling_with_records(), install(*args, **kwargs):
             yield
 
     return install_unseen

@@ -1,12 +1,11 @@
 """A profiler for all that PyTorch runs in this process, and the two ways to get one."""
 
-import functools
 import os
 import statistics
 import weakref
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any, Self, Unpack
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, Never, Self, Unpack
 
 import torch
 
@@ -16,7 +15,7 @@ from opmeter._phase import phase
 from opmeter._profiler import Base
 from opmeter._report import Report
 from opmeter.torch import _runs, _trial
-from opmeter.torch._hook import ask
+from opmeter.torch._hook import ask, plain_torch
 from opmeter.torch._models import Models
 from opmeter.torch._patches import Patches, has_hidden_kernels
 
@@ -42,23 +41,19 @@ class _Native(Base):
     def _detach(self) -> None:
         ask("detach", number=self._number)
 
-    def run(self) -> AbstractContextManager[None]:  # type: ignore[override]
-        """Marks one run by hand, of no model. Runs inside it become part of it, and an exception makes it fail."""
-        return _runs.marked_run()
 
-
-def _calibrate(settings: Settings) -> dict[str, dict[str, float]]:
+def _cost_of_a_call(settings: Settings) -> dict[str, dict[str, float]]:
     """Measures what an operator that does nothing pays for being watched, beyond the core's own hooks."""
     own_loop = {"warmup": 1, "runs": 5, "most_runs": None, "sample": None, "keep_calls": 0, "is_calibration": True}
     twin = _Native(settings | own_loop)
 
     def run(tensor: Any) -> None:
-        with twin.run():
+        with _runs.marked_run():
             for _ in range(_CALIBRATION_CALLS):
                 tensor.resolve_conj()
 
     try:
-        with _trial.plain_torch():
+        with plain_torch():
             try:
                 torch.autograd._enable_record_function(False)
                 tensor = torch.empty(1)
@@ -114,9 +109,15 @@ class Profiler(_Native):
 
     def _calibrate(self) -> None:
         try:
-            self._control({"calibrated": _calibrate(self._settings)})
+            self._control({"calibrated": _cost_of_a_call(self._settings)})
         except Exception as why:
             self._control({"note": f"the cost of PyTorch's RecordFunction could not be calibrated: {why}"})
+
+    @contextmanager
+    def run(self) -> Iterator[None]:
+        """Marks one run by hand, of no model. Runs inside it become part of it, and an exception makes it fail."""
+        with _runs.marked_run() if Profiler._attached[-1:] == [self] else nullcontext():
+            yield
 
     def detach(self) -> None:
         """Takes the hook out of PyTorch. `report` still works."""
@@ -136,11 +137,13 @@ class Profiler(_Native):
         self.detach()
 
 
-def attach(**config: Unpack[Config]) -> Profiler:
+def attach(*model: Never, **config: Unpack[Config]) -> Profiler:
     """Profiles every operator that PyTorch runs from now on, on any thread.
 
     Each call of an outermost module is one run, and so is each backward pass.
     """
+    if model:
+        raise TypeError("attach takes no model, since it watches all of them: use `with opmeter.torch.attach():`")
     return Profiler(resolve(config).settings)
 
 
@@ -152,16 +155,20 @@ def profile(module: Callable[..., Any], /, *args: Any, runs: int | None = None, 
     if not callable(module):
         raise Error(f"profile takes a module or a function, and then its inputs, and not {type(module).__name__}")
     if unknown := sorted(set(config) - Config.__optional_keys__):
+        known = ", ".join(sorted(["runs", *Config.__optional_keys__]))
         raise TypeError(
-            f"unexpected keyword argument '{unknown[0]}'; to pass it to the model, "
-            f"use profile(lambda: model({unknown[0]}=...))"
+            f"unexpected keyword argument '{unknown[0]}'; profile takes {known}. "
+            f"If it is the model's, use profile(lambda: model({unknown[0]}=...))"
         )
     job = resolve(config, runs=runs)
     with Profiler(job.settings) as profiler:
 
-        def call_as_run() -> None:
-            with profiler.run():
-                module(*args)
+        def make_run() -> None:
+            if isinstance(module, torch.nn.Module):
+                _runs.call_as_run(module, args)
+            else:
+                with profiler.run():
+                    module(*args)
 
-        profiler._drive(functools.partial(module, *args) if isinstance(module, torch.nn.Module) else call_as_run)
+        profiler._drive(make_run)
     return profiler._finish(job)

@@ -5,12 +5,14 @@
 """
 
 import functools
+import operator
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.compiler import is_compiling, is_dynamo_compiling
@@ -32,7 +34,11 @@ from opmeter.torch._models import Model, Models
 
 Function = Callable[..., Any]
 
-# Those of each attached profiler. The last one gets the calls.
+# So many of a thread's latest forward runs are remembered for its backward passes.
+_MOST_TRAINED = 64
+
+# Those of each attached profiler. The last one gets the calls. It is read as `ATTACHED[-1:]`, in one step, since
+# another thread may detach at any moment.
 ATTACHED: list[Models] = []
 
 
@@ -55,10 +61,23 @@ class _Generation:
     is_prefilling: bool = False
 
 
+class _Trained(NamedTuple):
+    """A forward run that a backward pass may follow."""
+
+    models: Models
+    model: Model
+    # Autograd numbers each thread's nodes in order. This is the first that the run could make.
+    first_node: int
+
+
 class _Thread(threading.local):
     # That of the outermost module or backward pass that is running.
     model: Model | _Unfollowed | None = None
     generation: _Generation | None = None
+
+    @never_compiled
+    def __init__(self) -> None:
+        self.trained: deque[_Trained] = deque(maxlen=_MOST_TRAINED)
 
 
 _thread = _Thread()
@@ -93,8 +112,9 @@ def _begin_forward(run: _Run, module: Any) -> None:
         model, has_gradients = models.of(module), torch.is_grad_enabled()
         if model is None:
             return
-        if has_gradients and (model.is_trainable or (model.has_parameters and models.latest_trained is None)):
+        if has_gradients and model.is_trainable:
             models.latest_trained = model
+            _thread.trained.append(_Trained(models, model, torch._C._autograd._get_sequence_nr()))
         begun = begin_run(model.root_layer, _forward_kind(model))
         run.is_begun = begun != NOT_BEGUN
         # The backward pass of a run that is left out may be measured, and needs its layers.
@@ -103,10 +123,20 @@ def _begin_forward(run: _Run, module: Any) -> None:
             run.outer_layer = set_layer(model.root_layer)
 
 
-def _begin_backward(run: _Run, _: Any) -> None:
+def _model_behind(outputs: Any, models: Models) -> Model | None:
+    """The last one with parameters to train that this thread called before it made these outputs."""
+    nodes = [output.grad_fn for output in outputs if getattr(output, "grad_fn", None) is not None]
+    last_node = max((node._sequence_nr() for node in nodes), default=-1)
+    for trained in reversed(_thread.trained):
+        if trained.models is models and trained.first_node <= last_node:
+            return trained.model
+    return models.latest_trained
+
+
+def _begin_backward(run: _Run, outputs: Any) -> None:
     for models in ATTACHED[-1:]:
         # Checkpointing calls its modules again.
-        _thread.model = model = models.latest_trained
+        _thread.model = model = _model_behind(outputs, models)
         run.is_begun = begin_run(model and model.root_layer, RunKind.BACKWARD) != NOT_BEGUN
 
 
@@ -125,6 +155,11 @@ def _as_run(begin: Callable[[_Run, Any], None], function: Function, args: Any, k
         if run.is_begun:
             set_layer(run.outer_layer)
             end_run(has_failed)
+
+
+def call_as_run(module: Any, args: Any) -> None:
+    """Makes one run of a module, even if its class has a `__call__` of its own."""
+    _as_run(_begin_forward, operator.call, (module, *args), {})
 
 
 def wrap_module_call(call: Function) -> Function:

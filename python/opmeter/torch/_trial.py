@@ -1,13 +1,11 @@
 """Running operators whose arguments are known, so that the native hook can check how it reads PyTorch's memory."""
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-from opmeter.torch._hook import ask
+from opmeter.torch._hook import ask, plain_torch
 
 _RANGE = "opmeter's trial"
 # The hook has a table of these, by their numbers in PyTorch.
@@ -15,13 +13,6 @@ _TYPES = (
     *("uint8", "int8", "int16", "int32", "int64", "uint16", "uint32", "uint64", "bool"),
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
 )
-
-
-@contextmanager
-def plain_torch() -> Iterator[None]:
-    """Sets aside the modes that the program may be in, such as inference mode or a default device."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch.inference_mode(False):
-        yield
 
 
 def _described(tensor: Any) -> dict[str, Any]:

@@ -82,6 +82,7 @@ pub fn fit(
     columns: &[Column],
     cuts: &[(Column, usize)],
     terminal: Option<usize>,
+    has_op_in_names: bool,
 ) -> Vec<usize> {
     let place_of = |wanted: Column| columns.iter().position(|&column| column == wanted).unwrap_or(0);
     let natural_width = |place: usize| {
@@ -113,8 +114,18 @@ pub fn fit(
             widths[place] -= 1;
         }
         for line in lines.iter_mut() {
-            line[place] = shorten(&line[place], widths[place].max(1), column == Column::Name);
+            line[place] = match line[place].split_once('/').filter(|_| has_op_in_names && column == Column::Name) {
+                Some((layer, op)) if widths[place] >= NARROWEST => shorten_both(layer, op, widths[place]),
+                _ => shorten(&line[place], widths[place].max(1), column == Column::Name),
+            };
         }
     }
     (0..columns.len()).filter(|&place| widths[place] > 0).collect()
+}
+
+/// `layer/op`, where each keeps at least its half of the width.
+fn shorten_both(layer: &str, op: &str, width: usize) -> String {
+    let room = width - 1;
+    let layer = shorten(layer, room.saturating_sub(op.width()).max(room / 2), true);
+    format!("{layer}/{}", shorten(op, room - layer.width(), true))
 }

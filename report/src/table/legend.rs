@@ -75,9 +75,9 @@ fn key(report: &Report, view: &View, is_function: bool) -> String {
     } else if is_sweep(report) {
         "The first table is of whole runs. In the second, values are for one run, without nested calls."
     } else if has_phases {
-        "The first table is of whole runs. In the others, values are for one run, without nested calls; Mean, Median, p99, Min and Max are for one call."
+        "The first table is of whole runs. In the others, values are for one run, without nested calls; Mean, Median, p99, Min and Max are for one call, with them."
     } else {
-        "Values are for one run, without nested calls; Mean, Median, p99, Min and Max are for one call."
+        "Values are for one run, without nested calls; Mean, Median, p99, Min and Max are for one call, with them."
     }];
     if values()
         .map(|value| value.status)

@@ -50,7 +50,7 @@ pub fn render(report: &Report, view: &View) -> Body {
     cells.push(lines.summary("Total", None, |metric| report.totals[metric].figure(&report.metrics[metric])));
 
     let columns = lines.columns();
-    let kept = fit(&mut cells, &columns, &lines.cuts(), view.width);
+    let kept = fit(&mut cells, &columns, &lines.cuts(), view.width, has_op_in_names);
     let cells = cells.into_iter().map(|line| kept.iter().map(|&column| line[column].clone()).collect()).collect();
     let laid_out = grid(cells, |place| columns[kept[place]].is_text());
     let mut text: Vec<_> = laid_out.lines().collect();

@@ -54,8 +54,9 @@ pub fn render(report: &Report, view: &View) -> Body {
         line.extend(lead.map_or_else(Default::default, |lead| {
             let (total, metric) = (&phase.totals[lead], &report.metrics[lead]);
             let share = weight(phase, lead).map(|weight| 100.0 * weight / whole).filter(|share| share.is_finite());
+            let is_sum = phase.runs.counted == 0 && !phase.rows.is_empty();
             [
-                marked(total.figure(metric), total.status, metric),
+                marked(total.figure(metric), total.status, metric) + if is_sum { " in all" } else { "" },
                 of_runs(total.median, total, metric),
                 of_runs(total.p99, total, metric),
                 share.map_or(String::new(), |share| format!("{share:.1}%")),

@@ -27,12 +27,12 @@ def has_callbacks():
 
 def test_detaching_leaves_no_hook_and_no_wrapper():
     import torch._dynamo
-    import torch._inductor.config
+    import torch._inductor.compile_fx
     from transformers import GenerationMixin
 
     def state():
         wrapped = [nn.Module.__call__, torch.autograd._engine_run_backward, GenerationMixin.generate]
-        compiler = [torch._dynamo.convert_frame._compile, torch._inductor.config.cpp.enable_kernel_profile]
+        compiler = [torch._dynamo.convert_frame._compile, torch._inductor.compile_fx.fx_codegen_and_compile]
         return [has_callbacks(), *wrapped, *compiler, list(sys.meta_path)]
 
     (model, inputs), before = small(), state()
@@ -86,7 +86,9 @@ def test_unusual_tensors_have_their_shapes_or_none():
 
 def test_a_sparse_product_has_no_count_of_operations():
     sparse, dense = torch.eye(50).to_sparse(), torch.ones(50, 50)
-    assert product_flops(measured(lambda: torch.mm(sparse, dense))) == 0
+    data = measured(lambda: torch.mm(sparse, dense))
+    assert row(data, "aten::mm")["values"]["work.flops"]["status"] == "missing"
+    assert product_flops(data) == 0
 
 
 @pytest.mark.parametrize(
@@ -111,6 +113,25 @@ def test_the_operations_of_other_products_equal_those_of_the_flop_counter(module
     assert product_flops(measured(lambda: module(inputs))) == counter.get_total_flops() > 0
 
 
+def test_a_transposed_convolution_has_its_work_in_the_innermost_convolution():
+    module, inputs = nn.ConvTranspose2d(16, 16, 4, 2, 1), torch.ones(2, 16, 32, 32)
+    data = measured(lambda: module(inputs))
+    assert row(data, "aten::convolution")["values"]["work.flops"]["sum"] == 0
+    assert product_flops(data) == 2 * inputs.numel() * 16 * 4 * 4
+
+
+def test_an_operator_keeps_the_arithmetic_that_it_does_not_hand_on():
+    def flops(call, name):
+        data = measured(call)
+        return row(data, name)["values"]["work.flops"]["sum"], data["totals"]["work.flops"]["sum"]
+
+    tensor = torch.ones(1, 10, 100)
+    # A difference, its square and their sum, of which `sum` does the last; and one division.
+    assert flops(lambda: nn.functional.mse_loss(tensor, tensor), "aten::mse_loss") == (1999, 3000)
+    assert flops(tensor.relu, "aten::relu") == (0, 1000)
+    assert flops(lambda: nn.functional.max_pool1d(tensor, 4), "aten::max_pool1d") == (1000, 1000)
+
+
 def test_bytes_count_each_tensor_once():
     matrix, line, out = torch.ones(100, 10), torch.ones(10), torch.empty(100, 10)
     expanded = line.expand(100, 10)
@@ -130,8 +151,18 @@ def test_an_operator_on_another_device_is_host_time_and_gets_no_verdict(device):
     assert (product["device"], product["shapes"]) == (f"{device}0", "float32[512], float32[64, 512], float32[512, 512]")
     assert product["values"]["roof"]["status"] == product["values"]["tensors.nans"]["status"] == "missing"
     assert notes_with(checked(report), f"calls on {device}0 show what the host spent")
-    kinds = {it["kind"] for it in report.findings if "0/aten::addmm" in it["rows"]}
-    assert kinds <= {"disturbed", "profiler-overhead"}
+
+    def kinds(device):
+        tensor = torch.ones(2, 2, device=device)
+        views = opmeter.torch.profile(lambda: [tensor.t() for _ in range(100)], metrics="roof")
+        data = json.loads(views.json())
+        # On a busy machine, that would be the only finding.
+        for part in [data, *data["phases"]]:
+            part.pop("cpu_wait", None)
+        findings = opmeter.Report.from_json(json.dumps(data)).findings
+        return {it["kind"] for it in findings if "aten::t" in it["rows"]} - {"disturbed", "profiler-overhead"}
+
+    assert (kinds(device), kinds("cpu")) == (set(), {"small-calls"})
 
 
 def test_collectors_see_values_in_their_logical_order_and_passes_take_turns():
@@ -143,6 +174,23 @@ def test_collectors_see_values_in_their_logical_order_and_passes_take_turns():
     assert row(data, "2/aten::threshold")["values"]["tensors.nans"]["mean"] == 24
     dumped = [np.load(path) for path in Path("dumped").rglob("*.npy")]
     assert any(np.array_equal(array, inputs.numpy()) for array in dumped)
+
+
+def test_an_expanded_tensor_that_is_too_large_to_copy_is_not_read():
+    huge, index = torch.zeros(1).expand(100_000, 100_000), torch.tensor([0])
+    assert calls_by_op(measured(lambda: huge.index_select(0, index), metrics="tensors.nans"))["aten::index_select"] == 1
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
+def test_tracing_a_model_gives_the_same_graph():
+    model, inputs = small()
+    with opmeter.torch.attach(metrics=WORK) as profiler:
+        traced = torch.jit.trace(model, inputs)
+        profiler.reset()
+        traced(inputs)
+    assert traced.code == torch.jit.trace(model, inputs).code
+    assert list(counted_runs(checked(profiler.report()))) == ["Sequential #2/forward"]
 
 
 def test_a_collector_in_python_sees_each_layer_and_may_use_pytorch():
@@ -202,7 +250,7 @@ tensor.neg()
 print(profiler.report().json())
 """
     data = checked(run(sys.executable, "-c", script).stdout)
-    assert (row(data, "aten::neg")["shapes"], data.get("notes", [])[1:]) == ("float32[2, 3]", [])
+    assert (row(data, "aten::neg")["shapes"], data["notes"]) == ("float32[2, 3]", notes_with(data, "no open run"))
 
 
 def test_an_unknown_layout_gives_names_alone_and_an_unknown_hook_a_refusal():

@@ -155,7 +155,7 @@ def test_profile_gives_roofs_and_findings():
     assert first["outputs"]["shapes"] == "float32[2, 64, 32, 32]"
     assert report.findings
     # A narrow terminal still shows both the layer and the operator.
-    assert re.search(r"^maxpool/aten::max_pool2d_with_indices ", report.table(width=100, all_rows=True), re.M)
+    assert re.search(r"^maxpool/\S*with_indices ", report.table(width=100, all_rows=True), re.M)
 
 
 def product_flops_of_row(row):

@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import torch
 from support import INSTALLED, ROOT, blocks, checked, counted_runs, installed, module, row, run, tool
 from torch_support import calls_by_name, calls_by_op, gpt2, notes_with, phase_of
 
@@ -26,6 +27,7 @@ print(loss.item().hex())
 
 COMPILED = """
 import json
+from concurrent.futures import ThreadPoolExecutor
 import torch
 from torch import nn
 from torch._dynamo.utils import counters
@@ -60,7 +62,7 @@ found = {"graphs": [graphs(), attached(graphs)[0], graphs()]}
 torch.manual_seed(0)
 model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Sigmoid()).requires_grad_(False)
 compiled = torch.compile(model, fullgraph=True)
-shown, found["shown"] = attached(lambda: [compiled(inputs) for _ in range(4)])
+shown, found["shown"] = attached(lambda: list(ThreadPoolExecutor(1).map(compiled, [inputs] * 4)))
 found["again"] = attached(lambda: compiled(inputs))[1]
 found["exported"] = attached(lambda: torch.export.export(model, (inputs,), strict=False))[1]
 torch._dynamo.reset()
@@ -76,7 +78,7 @@ def test_record_profiles_an_unchanged_training_script_with_its_workers():
     assert done.stdout == run(sys.executable, "train.py").stdout
     data = checked(Path("r.json"))
     assert counted_runs(data) == {"/": 0, "Sequential/forward": 6, "MSELoss/forward": 6, "Sequential/backward": 6}
-    assert data["configuration"]["processes"] == 3
+    assert (data["configuration"]["processes"], data["configuration"]["model"]) == (3, "MSELoss | Sequential")
     assert calls_by_name(phase_of(data, "Sequential/backward"))["2/aten::mm"] == 12
 
     # The workers stack each batch's inputs and labels. Three processes with no runs are not three runs.
@@ -103,6 +105,11 @@ model(inputs)
 def test_a_report_for_each_session_leaves_pytorch_to_record():
     done = module("-c", "import torch; torch.nn.Tanh()(torch.ones(2))", status=1)
     assert "for PyTorch, use `opmeter record" in done.stderr
+
+
+def test_run_sends_a_saved_model_to_record():
+    torch.save({}, "model.pt")
+    assert "to profile PyTorch or a script, use `opmeter record" in installed("run", "model.pt", status=1).stderr
 
 
 def test_compiled_kernels_are_rows_or_else_are_said_to_be_hidden(tmp_path):

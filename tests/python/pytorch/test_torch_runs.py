@@ -106,10 +106,81 @@ def test_a_checkpoint_is_computed_again_in_its_own_layer(is_reentrant):
     block, inputs = small()
     model = Calls(lambda self, it: checkpoint(self.block, it, use_reentrant=is_reentrant), block=block)
     inputs.requires_grad_()
-    data = measured(lambda: model(inputs).sum().backward())
-    assert counted_runs(data) == {"Calls/forward": 1, "/": 0, "Calls/backward": 1}
+    gradient = torch.ones(3, 4)
+    data = measured(lambda: model(inputs).backward(gradient))
+    assert counted_runs(data) == {"Calls/forward": 1, "Calls/backward": 1}
     backward = calls_by_name(phase_of(data, "Calls/backward"))
     assert [backward[name] for name in ("block.0/aten::addmm", "block.0/aten::mm", "block.2/aten::mm")] == [1, 2, 2]
+
+
+def test_a_backward_pass_is_not_of_a_model_that_was_frozen_for_it():
+    (generator, noise), critic = small(), nn.Linear(4, 1)
+
+    def work():
+        for _ in range(3):
+            critic.requires_grad_(True)(generator(noise).detach()).sum().backward()
+            critic.requires_grad_(False)(generator(noise)).sum().backward()
+
+    runs = counted_runs(measured(work))
+    assert (runs["Linear/backward"], runs["Sequential/backward"]) == (3, 3)
+
+
+def test_each_backward_pass_is_of_the_model_that_made_its_loss():
+    (first, inputs), second = small(), nn.Linear(8, 1)
+
+    def work():
+        losses = [first(inputs).sum(), second(inputs).sum()]
+        for loss in losses:
+            loss.backward()
+        second(checkpoint(first, inputs.requires_grad_(), use_reentrant=True).repeat(1, 2)).sum().backward()
+
+    data = measured(work)
+    assert [counted_runs(data)[f"{name}/backward"] for name in ("Sequential", "Linear")] == [1, 2]
+    assert calls_by_name(phase_of(data, "Linear/backward"))["Sequential.2/aten::mm"] == 2
+
+
+def test_a_weight_that_is_replaced_is_followed_and_no_activation_takes_its_place():
+    model, inputs = nn.Sequential(*(nn.Linear(8, 8) for _ in range(3))), torch.ones(100, 8)
+    model.register_buffer("average", torch.zeros(8))
+    model.register_forward_pre_hook(lambda *_: setattr(model, "average", model.average + 1))
+
+    def work():
+        for _ in range(20):
+            model(inputs)
+        model[1].weight.data = torch.ones(8, 8)
+        model(inputs)
+        # This fails for a tensor that anyone has a weak reference to.
+        torch.utils.swap_tensors(model[0].weight, nn.Parameter(torch.ones(8, 8)))
+
+    data = measured(torch.no_grad()(work))
+    assert [row(data, f"{place}/aten::addmm")["weights"]["bytes"] for place in range(3)] == [4 * (8 * 8 + 8)] * 3
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_quantised_models_of_different_sizes_stay_apart():
+    def work():
+        for width in (8, 64):
+            torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(8, width)))(torch.ones(2, 8))
+
+    runs = counted_runs(measured(work))
+    assert (runs["Sequential/forward"], runs["Sequential #2/forward"]) == (1, 1)
+
+
+def test_profile_makes_one_run_of_a_module_with_a_call_of_its_own():
+    class Twice(nn.Sequential):
+        def __call__(self, inputs):
+            return self[0](self[0](inputs))
+
+    data = checked(opmeter.torch.profile(Twice(nn.Tanh()), torch.ones(2), runs=3, metrics=WORK))
+    assert (counted_runs(data), calls_by_name(data)) == ({"Twice/forward": 3}, {"0/aten::tanh": 6})
+
+
+def test_a_detached_profiler_marks_no_run_of_the_next():
+    with opmeter.torch.attach(metrics=WORK) as first:
+        model, inputs = small()
+    with opmeter.torch.attach(metrics=WORK) as second, first.run():
+        model(inputs)
+    assert counted_runs(checked(second.report())) == {"Sequential/forward": 1}
 
 
 def test_a_marked_run_holds_a_whole_step():
@@ -146,13 +217,13 @@ def test_a_run_that_raises_is_left_out_and_the_next_is_whole():
     assert product_flops(data) == 2 * 3 * (8 * 16 + 16 * 4)
 
 
-def test_an_operator_that_throws_does_no_work():
+def test_the_work_of_an_operator_that_throws_is_not_known():
     def work():
         with pytest.raises(RuntimeError):
             torch.mm(matrix, matrix)
 
     matrix = torch.ones(30, 20)
-    assert row(measured(work), "aten::mm")["values"]["work.flops"]["sum"] == 0
+    assert row(measured(work), "aten::mm")["values"]["work.flops"]["status"] == "missing"
 
 
 def test_a_range_around_a_model_is_in_each_of_its_runs():
@@ -203,10 +274,10 @@ def test_the_names_of_ranges_and_modules_stay_text():
 def test_each_thread_has_its_own_runs_and_joins_no_other_threads():
     model, inputs = small()
     is_running, has_called = threading.Event(), threading.Event()
-    waiting = Calls(lambda _: (is_running.set(), has_called.wait()))
+    waiting = Calls(lambda _: (is_running.set(), has_called.wait(60)))
 
     def beside():
-        is_running.wait()
+        is_running.wait(60)
         inputs.neg()
         for _ in range(50):
             model(inputs)
@@ -255,5 +326,7 @@ def test_profile_takes_a_function_and_says_what_is_wrong():
         opmeter.torch.profile("model.pt", inputs)
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         opmeter.torch.profile(model, inputs.t())
+    with pytest.raises(TypeError, match="attach takes no model"):
+        opmeter.torch.attach(model)
     with opmeter.torch.attach(), pytest.raises(opmeter.Error, match="attached to PyTorch already"):
         opmeter.torch.attach()

@@ -3,11 +3,10 @@
 mod onnx;
 mod operands;
 mod rules;
-mod torch;
+pub mod torch;
 mod tvm;
 
 pub use onnx::{Attributes, onnx_work};
 pub use operands::{Operands, elements, product_kind};
 pub use rules::Rule;
-pub use torch::{Formula, Handed, Options, TorchOperator};
 pub use tvm::tvm_work;

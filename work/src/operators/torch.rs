@@ -81,7 +81,8 @@ const BOOKKEEPING: &str = "empty empty_like empty_strided empty_permuted new_emp
     rand rand_like randn randn_like clone _to_copy stack repeat constant_pad_nd slice_backward select_backward \
     _safe_softmax _is_all_true _is_any_true _native_multi_head_attention _transformer_encoder_layer_fwd";
 
-/// Names lack `aten::`, and the underscore at the end of one that works in place.
+/// Names lack `aten::`, and the underscore at the end of one that works in place. A few that PyTorch lists as composite
+/// are here, since they can compute by themselves.
 const FORMULAS: &[(Formula, &str)] = &[
     (
         Formula::Matrices { left: 0 },
@@ -106,6 +107,7 @@ const FORMULAS: &[(Formula, &str)] = &[
     (Formula::Attention, "_scaled_dot_product_flash_attention_for_cpu"),
     (Formula::AttentionGradients, "_scaled_dot_product_flash_attention_for_cpu_backward"),
     (Formula::Recurrence, "mkldnn_rnn_layer"),
+    (Formula::Pool { rank: 1 }, "max_pool1d"),
     (Formula::Pool { rank: 2 }, "max_pool2d_with_indices avg_pool2d"),
     (Formula::Pool { rank: 3 }, "max_pool3d_with_indices avg_pool3d"),
     (Formula::Overwrite, "copy fill zero"),
@@ -153,12 +155,12 @@ impl TorchOperator {
         if is_among(VIEWS) {
             return Self::View;
         }
+        if let Some(&(formula, _)) = FORMULAS.iter().find(|(_, names)| is_among(names)) {
+            return Self::Kernel(formula);
+        }
         // On the CPU, an operator on lists of tensors calls the plain one for each.
         if is_composite || is_among(BOOKKEEPING) || plain.starts_with("_foreach_") {
             return Self::Bookkeeping;
-        }
-        if let Some(&(formula, _)) = FORMULAS.iter().find(|(_, names)| is_among(names)) {
-            return Self::Kernel(formula);
         }
         // The other executors' names for arithmetic mean the same here. Those for moving data do not.
         match in_aten.and_then(Rule::of) {
@@ -269,7 +271,7 @@ fn attention(tensors: &[TensorType], products: [i64; 2]) -> Option<u64> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Handed {
     product_flops: u64,
-    arithmetic_bytes: u64,
+    other_flops: u64,
     moved_bytes: u64,
 }
 
@@ -278,12 +280,12 @@ impl Handed {
     pub fn add(&mut self, own: &Work, further: Self) {
         *self = Self {
             product_flops: self.product_flops.saturating_add(further.product_flops),
-            arithmetic_bytes: self.arithmetic_bytes.saturating_add(further.arithmetic_bytes),
+            other_flops: self.other_flops.saturating_add(further.other_flops),
             moved_bytes: self.moved_bytes.saturating_add(further.moved_bytes),
         };
         let (sum, amount) = match own.kind {
             WorkKind::Product | WorkKind::OtherProduct => (&mut self.product_flops, own.flops),
-            WorkKind::Arithmetic | WorkKind::Transcendental => (&mut self.arithmetic_bytes, own.bytes),
+            WorkKind::Arithmetic | WorkKind::Transcendental => (&mut self.other_flops, own.flops),
             WorkKind::Movement | WorkKind::Indexing => (&mut self.moved_bytes, own.bytes),
             _ => return,
         };
@@ -292,20 +294,25 @@ impl Handed {
 
     /// What is left to a call itself, of all the work that its formula gives.
     ///
-    /// A product keeps the operations that no product inside it got. Any other call has handed its work on if calls of
-    /// its sort inside it went through half as many bytes, and otherwise keeps it all.
+    /// It keeps the operations that no call of its sort inside it got. A copy has handed its work on if the copies inside
+    /// it went through half as many bytes.
     pub fn left_of(self, all: Work) -> Work {
         let (flops, bytes) = (all.flops.number().unwrap_or(0), all.bytes.number().unwrap_or(0));
-        let handed_bytes = match all.kind {
+        match all.kind {
             WorkKind::Product | WorkKind::OtherProduct if self.product_flops > 0 => {
                 let Some(left @ 1..) = flops.checked_sub(self.product_flops) else { return Work::HANDED_ON };
                 let its_bytes = (bytes as f64 * left as f64 / flops as f64) as u64;
-                return Work { flops: Amount::Exact(left), bytes: Amount::Estimated(its_bytes), ..all };
+                Work { flops: Amount::Exact(left), bytes: Amount::Estimated(its_bytes), ..all }
             }
-            WorkKind::Arithmetic | WorkKind::Transcendental => self.arithmetic_bytes,
-            WorkKind::Movement | WorkKind::Indexing => self.moved_bytes,
-            _ => 0,
-        };
-        if handed_bytes > 0 && handed_bytes >= bytes / 2 { Work::HANDED_ON } else { all }
+            // As when a normalisation leaves its mean to `sum`. It still goes through all its tensors.
+            WorkKind::Arithmetic | WorkKind::Transcendental if self.other_flops > 0 => {
+                let Some(left @ 1..) = flops.checked_sub(self.other_flops) else { return Work::HANDED_ON };
+                Work { flops: Amount::Exact(left), ..all }.estimated()
+            }
+            WorkKind::Movement | WorkKind::Indexing if self.moved_bytes > 0 && self.moved_bytes >= bytes / 2 => {
+                Work::HANDED_ON
+            }
+            _ => all,
+        }
     }
 }
