@@ -2,7 +2,7 @@
 
 use super::state::{CallEnd, Recorder, StoppedRun};
 use crate::ending::wait_if_ending;
-use crate::executor::EmptyRun;
+use crate::executor::{EmptyRun, HookCost};
 use crate::fold::Batch;
 use crate::lock::lock;
 use crate::note::Note;
@@ -56,9 +56,18 @@ impl Recorder {
         self.folder.clear();
         let verdict = self.judge(stopped, outcome);
         wait_if_ending();
-        if verdict == Verdict::Count && lock(&self.session.schedule).take_calibration(run.pass) {
+        if verdict == Verdict::Count && self.is_calibration_due(run) {
             self.calibrate(run.pass);
         }
+    }
+
+    /// For a run that has just been counted.
+    fn is_calibration_due(&self, run: ScheduledRun) -> bool {
+        let mut schedule = lock(&self.session.schedule);
+        // Such an executor's first calls may be of loading data, before it has the threads whose counters are dear to read.
+        let follows_models = matches!(self.session.executor.hook_cost, HookCost::AddedToOurs { .. });
+        schedule.take_calibration(run.pass)
+            || follows_models && schedule.phases()[run.phase.0].rotation.runs.counted <= 2
     }
 
     /// Accounts for a run that has ended, and commits or discards its staged calls with those of its workers.

@@ -207,6 +207,26 @@ def test_a_collector_in_python_sees_each_layer_and_may_use_pytorch():
         assert it["values"]["in-last-layer"]["self"] == it["calls"] * (it["layer"] == ["2"])
 
 
+def test_the_hooks_cost_is_measured_again_for_a_model_that_comes_after_other_calls():
+    class Clock(opmeter.Collector):
+        metrics = (opmeter.Metric("ticks", scope="thread"),)
+        ticks, step = 0, 1
+
+        def read(self):
+            self.ticks += self.step
+            return self.ticks
+
+    def overhead(step):
+        clock = Clock()
+        with opmeter.torch.attach(metrics="ticks", collectors=[clock]) as profiler:
+            model, inputs = small()
+            clock.step = step
+            model(inputs)
+        return next(it["overhead"] for it in profiler.report().metrics if it["name"] == "ticks")
+
+    assert (overhead(1), overhead(100)) == (1, 100)
+
+
 def test_counters_see_the_threads_that_help_an_operator():
     threads, tensor = torch.get_num_threads(), torch.ones(1)
     torch.set_num_threads(2)

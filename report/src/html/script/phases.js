@@ -11,7 +11,8 @@ function phaseColumns() {
   };
   const columns = [
     ["Runs", ({ countedRuns }) => numberCell(countedRuns === null ? "" : count(countedRuns))],
-    ["Mean", ofRuns("total")],
+    // A section with no runs has a sum, which is no mean.
+    ["Mean", section => (section.countedRuns === 0 ? numberCell("n/a") : ofRuns("total")(section))],
     ["Median", ofRuns("median")],
     ["p99", ofRuns("p99")],
   ];
