@@ -146,7 +146,7 @@ def test_outputs_gradients_and_random_numbers_are_bit_identical(metrics):
 def test_profile_gives_roofs_and_findings():
     model, images = resnet()
     with torch.no_grad():
-        report = opmeter.torch.profile(model.eval(), images, runs=3)
+        report = opmeter.torch.profile(model.eval(), images, runs=3, metrics="roof")
     data = checked(report)
     assert [data["runs"][which] for which in ("counted", "unsampled", "failed", "unseen")] == [3, 3, 0, 0]
     assert data["configuration"]["threads"] == torch.get_num_threads()

@@ -134,13 +134,13 @@ def test_simulated_instructions_follow_the_size_of_an_operator():
     script = """
 import torch
 model = torch.nn.Sequential(torch.nn.Tanh())
-for size in (10_000, 10_000, 40_000):
+for size in (200_000, 200_000, 800_000):
     model(torch.ones(size))
 """
     installed("record", "--simulate", "--warmup", 1, "-o", "r.json", "--", sys.executable, "-c", script)
     rows = [it for it in checked(Path("r.json"))["rows"] if it["name"] == "0/aten::tanh"]
     counts = {it["shapes"]: it["values"]["sim.instructions"]["self"] for it in rows}
-    assert 3 < counts["float32[40000]"] / counts["float32[10000]"] < 4.1
+    assert 3 < counts["float32[800000]"] / counts["float32[200000]"] < 4.1
 
 
 def test_the_examples_of_the_guide_run():
