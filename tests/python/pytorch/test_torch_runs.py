@@ -5,7 +5,7 @@ import time
 
 import pytest
 import torch
-from support import HOSTILE, checked, counted_runs, row
+from support import HOSTILE, checked, counted_runs, row, wait_for
 from torch import nn
 from torch.profiler import record_function
 from torch.utils.checkpoint import checkpoint
@@ -299,7 +299,11 @@ def test_each_thread_has_its_own_runs_and_joins_no_other_threads():
 def test_the_forks_of_torchscript_work_for_their_run():
     source = "def forks(x):\n  future = torch.jit.fork(torch.neg, x)\n  return torch.jit.wait(future)\n"
     forks, tensor = torch.jit.CompilationUnit(source).forks, torch.ones(2)
-    data = measured(Calls(lambda _: forks(tensor)))
+    with opmeter.torch.attach(metrics=WORK) as profiler:
+        Calls(lambda _: forks(tensor))()
+        # The pool's thread gives its result just before it ends its outermost call.
+        wait_for(lambda: calls_by_op(checked(profiler.report()))["aten::neg"])
+    data = checked(profiler.report())
     assert counted_runs(data) == {"Calls/forward": 1}
     assert calls_by_op(data)["aten::neg"] == 1
 
