@@ -101,10 +101,14 @@ def _forward_kind(model: Model) -> RunKind:
     return RunKind.PREFILL if is_prefill else RunKind.DECODE
 
 
+def _is_tracing() -> bool:
+    """Whether this thread's tensors are fake, as in `torch.export`. `is_compiling` is then true on all threads."""
+    return bool(is_compiling()) and torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
 def _begin_forward(run: _Run, module: Any) -> None:
     _thread.model = _UNFOLLOWED
-    if is_compiling():
-        # `torch.export` is calling the module with fake tensors.
+    if _is_tracing():
         run.is_traced = True
         set_compiling(True)
         return
@@ -194,7 +198,7 @@ def wrap_backward(backward: Function) -> Function:
     @functools.wraps(backward)
     @never_compiled
     def backward_as_run(*args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or _thread.model is not None or is_compiling():
+        if is_dynamo_compiling() or _thread.model is not None or uncompiled(_is_tracing):
             return backward(*args, **kwargs)
         return _as_run(_begin_backward, backward, args, kwargs)
 

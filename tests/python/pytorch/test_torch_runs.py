@@ -308,6 +308,24 @@ def test_the_forks_of_torchscript_work_for_their_run():
     assert calls_by_op(data)["aten::neg"] == 1
 
 
+def test_a_thread_is_measured_while_another_compiles():
+    model, inputs = small()
+
+    def train():
+        for _ in range(3):
+            model(inputs).backward(torch.ones(3, 4))
+
+    def backend(graph, _):
+        thread = threading.Thread(target=train)
+        thread.start()
+        thread.join()
+        return graph.forward
+
+    data = measured(lambda: torch.compile(lambda tensor: tensor.neg(), backend=backend)(torch.ones(2)))
+    runs = {label: count for label, count in counted_runs(data).items() if count}
+    assert runs == {"Sequential/forward": 3, "Sequential/backward": 3}
+
+
 def test_sampling_measures_one_run_in_each_block_and_keeps_backward_layers():
     model, inputs = small()
     gradient = torch.ones(3, 4)
