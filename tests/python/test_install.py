@@ -24,7 +24,11 @@ def test_pip_install(source):
     files = {"wheel": Path(os.environ["OPMETER_CACHE"], "wheels").glob("*.whl"), "sdist": Path().glob("*.tar.gz")}
     package = next(files[source]) if source in files else f"git+{ROOT.as_uri()}"
     # A target folder of its own, so that the commit's build never passes for the working tree's.
-    run("venv/bin/pip", "install", package, env={"CARGO_TARGET_DIR": Path(os.environ["OPMETER_CACHE"], "target-pip")})
+    target = {"CARGO_TARGET_DIR": Path(os.environ["OPMETER_CACHE"], "target-pip")}
+    if source == "sdist":
+        # Its files are all dated 2006, so cargo would take an earlier build of them to be current.
+        run("cargo", "clean", "--workspace", "--release", env=target, cwd=ROOT)
+    run("venv/bin/pip", "install", package, env=target)
     assert "-none-manylinux_" in next(Path("venv").glob("lib/*/site-packages/opmeter-*/WHEEL")).read_text()
     assert "Kernel counters" in run("venv/bin/opmeter", "doctor").stdout
     model = shutil.copy(MODEL, ".")
