@@ -29,6 +29,15 @@ python_package() {
   pip install --quiet --force-reinstall --no-deps "$OPMETER_CACHE"/wheels/*.whl
 }
 
+# Makes the folder that is given first hold the packages that follow, from conda-forge.
+conda_environment() {
+  if [ "$(cat "$1/packages.txt" 2>/dev/null)" != "${*:2}" ]; then
+    rm -rf "$1"
+    micromamba create --yes --quiet --prefix "$1" --channel conda-forge "${@:2}" || return
+    echo "${*:2}" >"$1/packages.txt"
+  fi
+}
+
 # Installs the wheel beside PyTorch from conda-forge (2 GB), and sets TORCH_BIN. With `old`, that is the oldest version
 # that opmeter supports. Call `python_package` first.
 torch_environment() {
@@ -37,17 +46,25 @@ torch_environment() {
     prefix+=-old packages=(pytorch-cpu=2.4.1 'torchvision=0.19.1=cpu*' transformers=4.46.3 'setuptools<80')
   fi
   packages+=(python=3.11 pytest jsonschema)
-  if [ "$(cat "$prefix/packages.txt" 2>/dev/null)" != "${packages[*]}" ]; then
-    rm -rf "$prefix"
-    micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "${packages[@]}"
-    echo "${packages[*]}" >"$prefix/packages.txt"
-  fi
+  conda_environment "$prefix" "${packages[@]}"
   TORCH_BIN=$prefix/bin
   pip --python "$TORCH_BIN/python" install --quiet --force-reinstall --no-deps --root-user-action ignore "$OPMETER_CACHE"/wheels/*.whl
 }
 
-# Whether `torch_environment` can work here.
-can_have_torch() {
+# Installs llama.cpp from conda-forge (1 GB), and prints the folder that it is in. The argument is `current`, `old`, or
+# `python` for llama-cpp-python with the build that it needs.
+llama_environment() {
+  local prefix=$OPMETER_CACHE/llama-$1 packages
+  case $1 in
+    current) packages=('llama.cpp=9222=cpu*') ;;
+    old) packages=('llama.cpp=5649=cpu*') ;;
+    python) packages=('llama.cpp=6191=cpu*' llama-cpp-python=0.3.16 python=3.11) ;;
+  esac
+  conda_environment "$prefix" "${packages[@]}" >&2 && echo "$prefix"
+}
+
+# Whether the environments of PyTorch and llama.cpp can be had here.
+can_have_conda() {
   [ "$(uname -m)" = x86_64 ] && command -v micromamba >/dev/null
 }
 

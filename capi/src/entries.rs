@@ -1,8 +1,8 @@
-//! What TVM and ONNX Runtime look for in the library.
+//! What TVM, ONNX Runtime and the preloaded library of `opmeter record` look for in the library.
 
 use opmeter_sdk::export::silence_panics;
 use opmeter_tvm::Any;
-use std::ffi::{c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
 
 /// The function `opmeter` of a TVM module.
 #[unsafe(no_mangle)]
@@ -31,4 +31,12 @@ pub unsafe extern "C" fn CreateEpFactories(
 #[unsafe(no_mangle)]
 pub extern "C" fn ReleaseEpFactory(_: *mut c_void) -> *mut c_void {
     std::ptr::null_mut()
+}
+
+/// The hook for a function of llama.cpp or ggml, or null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn opmeter_llama_hook(name: *const c_char) -> *const c_void {
+    silence_panics();
+    // SAFETY: the preloaded library passes one of its own names.
+    opmeter_llama::hook_for(unsafe { CStr::from_ptr(name) }.to_bytes())
 }

@@ -126,6 +126,7 @@ struct ViewRequest {
     exclude: Vec<String>,
     sort: Option<String>,
     subtract_overhead: bool,
+    per_token: bool,
     all_rows: bool,
     width: Option<usize>,
 }
@@ -324,7 +325,7 @@ impl ViewRequest {
         if let Some(depth) = self.depth {
             view = view.depth(depth);
         }
-        view = view.fold(self.fold);
+        view = view.fold(self.fold).per_token(self.per_token);
         if let Some(phase) = self.phase {
             view = view.phase(&phase);
         }

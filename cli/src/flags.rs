@@ -105,6 +105,9 @@ pub struct Output {
     /// Take the calibrated cost of the hooks out of each value
     #[arg(long)]
     pub subtract_overhead: bool,
+    /// In the table, give values for one token of llama.cpp, and not for one run
+    #[arg(long)]
+    pub per_token: bool,
     /// Show every row
     #[arg(long)]
     pub all: bool,
@@ -119,7 +122,7 @@ impl Output {
         if let Some(depth) = self.grouping.depth {
             view = view.depth(depth);
         }
-        view = view.fold(self.grouping.fold);
+        view = view.fold(self.grouping.fold).per_token(self.per_token);
         if let Some(phase) = &self.phase {
             view = view.phase(phase);
         }

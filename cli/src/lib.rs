@@ -28,7 +28,7 @@ pub fn main(arguments: Vec<OsString>, invocation: &Invocation) -> u8 {
     opmeter_sdk::export::silence_panics();
     let work = || match invocation {
         Invocation::Package { python, takes_scripts: true } if !starts_with_command(&arguments) => {
-            record::script(Script::try_parse_from(record::with_separator(&arguments))?, python)
+            record::script(Script::try_parse_from(record::with_separator(&arguments))?, python, invocation)
         }
         _ => dispatch(&arguments, invocation),
     };

@@ -7,15 +7,13 @@ use crate::flow::Flow;
 use crate::limits::MAX_PHASES;
 use crate::lock::lock;
 use crate::note::Note;
-use crate::phase::PhaseName;
 use crate::profiler::Profiler;
 use crate::recorder::{Recorder, RunToken};
 use crate::report::{Report, Runs};
 use crate::schedule::{Employer, Goal, Outcome, PlannedRun, Treatment, Turn, Unprofiled};
 use crate::session::{ModelFacts, Overhead, Session};
-use crate::site::{Shapes, Site, SiteData, SiteId, SiteInfo};
+use crate::site::{CallDetails, Shapes, Site, SiteData, SiteId, SiteInfo};
 use crate::snapshot::{self, Detail};
-use crate::stats::CallDetails;
 use crate::work::Work;
 use indexmap::IndexMap;
 use opmeter_sdk::{Need, Tensor};
@@ -74,7 +72,7 @@ impl Profiler {
         self.with_recorder(|recorder| recorder.open_planned_run(planned)).unwrap_or(RunToken::INERT)
     }
 
-    /// Accounts for a run from `plan_run` that never began: as failed, or else as unseen.
+    /// Accounts for a run from `plan_run` that never began: as failed or as warm-up, or else as unseen.
     pub fn drop_planned_run(&self, planned: PlannedRun, outcome: Outcome) {
         if !self.is_forked() {
             self.session.drop_planned_run(planned, outcome);
@@ -85,6 +83,11 @@ impl Profiler {
     /// stays out of the unprofiled latency too.
     pub fn hook_stayed_on(&self) {
         self.with_recorder(Recorder::stop_timing_unprofiled);
+    }
+
+    /// Says that this thread's open run was given so many tokens.
+    pub fn add_tokens(&self, tokens: u64) {
+        self.with_recorder(|recorder| recorder.add_tokens(tokens));
     }
 
     /// Ends a run. Calls and runs that are still open inside it are cancelled.
@@ -118,10 +121,11 @@ impl Profiler {
         self.with_recorder(|recorder| recorder.is_busy()).unwrap_or(false)
     }
 
-    /// Accounts for a run that was never begun here: as failed if the executor refused it, and otherwise as unseen.
-    pub fn count_run_without_hook(&self, model: &str, phase: &PhaseName, outcome: Outcome) {
+    /// Accounts for a run that was never begun here: as failed if the executor refused it, as warm-up if it was
+    /// `Outcome::Prepared`, and otherwise as unseen.
+    pub fn count_run_without_hook(&self, model: &str, phase: &str, outcome: Outcome) {
         if !self.is_forked() {
-            let phase = lock(&self.session.schedule).phase_id(model, phase.as_str());
+            let phase = lock(&self.session.schedule).phase_id(model, phase);
             self.drop_planned_run(PlannedRun { phase, turn: Turn::without_collectors(Treatment::Unhooked) }, outcome);
         }
     }
@@ -145,6 +149,13 @@ impl Profiler {
     pub fn start_before_details(&self, site: &Site, inputs: &[Tensor<'_>]) {
         if self.is_enabled() {
             self.with_recorder(|recorder| recorder.start_with(&site.0, inputs, None::<fn() -> Work>));
+        }
+    }
+
+    /// As `start_with`, for a site that has its shapes already. The tensors are only shown to collectors.
+    pub fn start_showing(&self, site: &Site, inputs: &[Tensor<'_>]) {
+        if self.is_enabled() {
+            self.with_recorder(|recorder| recorder.start_showing(&site.0, inputs));
         }
     }
 

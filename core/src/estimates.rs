@@ -4,7 +4,10 @@
 //! That can be checked for passes, because every pass counts each row's calls. It cannot be checked for sampling.
 
 use crate::note::{LATENCY_TOLERANCE, Note};
-use crate::report::{ModelPhase, OTHER_ROWS, OTHER_SHAPES, Report, Row, RowKey, Status, Total, WALL_CLOCK};
+use crate::report::{
+    ModelPhase, OTHER_ROWS, OTHER_SHAPES, Report, Row, RowKey, Status, Total, WALL_CLOCK, tokens_differ,
+};
+use crate::work::FLOPS;
 use indexmap::IndexMap;
 use std::collections::HashSet;
 
@@ -27,6 +30,7 @@ pub fn mark_estimates(report: &mut Report) {
     if is_sampled {
         Note::Sampled.add_to(report);
     }
+    mark_other_work(report);
     note_slowdown(report);
     // The phase that this note was about may have been left out, or merged with one that has runs.
     if report.phases.iter().all(|phase| phase.runs.counted > 0) {
@@ -43,6 +47,21 @@ fn mark_sampled(report: &mut Report, metric: &str) {
         mark(&mut phase.rows, &mut phase.totals, metric, |_| true);
     }
     mark(&mut report.rows, &mut report.totals, metric, |_| true);
+}
+
+/// Sampling may measure a long prompt and leave out a short one, whose times then say nothing of the hooks' cost.
+fn mark_other_work(report: &mut Report) {
+    let mut in_any_phase = false;
+    for phase in &mut report.phases {
+        let counted = phase.tokens_per_run();
+        if let Some(runs) = phase.totals.get_mut(WALL_CLOCK).and_then(|total| total.unprofiled.as_mut()) {
+            runs.did_other_work = tokens_differ(counted, runs.tokens_per_run());
+            in_any_phase |= runs.did_other_work;
+        }
+    }
+    if let Some(runs) = report.totals.get_mut(WALL_CLOCK).and_then(|total| total.unprofiled.as_mut()) {
+        runs.did_other_work = in_any_phase;
+    }
 }
 
 /// Gives the report a note if, and only if, the profiled runs of one of its phases are far from the unprofiled ones.
@@ -64,8 +83,12 @@ fn mark_uneven_work(report: &mut Report, metric: &str) -> bool {
             continue;
         }
         let is_uneven = |row: &Row| {
-            // A row past a limit hides which work its calls did.
-            let is_mixed = row.shapes == OTHER_SHAPES || row.name == OTHER_ROWS;
+            // A row past a limit hides which work its calls did, and so does one with open sizes whose calls differ.
+            let is_open = !row.shape_range.is_empty();
+            let differs = row.values.get(FLOPS).is_some_and(|flops| flops.min != flops.max);
+            let is_mixed = row.shapes == OTHER_SHAPES
+                || row.name == OTHER_ROWS
+                || is_open && (differs || row.shape_range.contains(".."));
             let calls = Share { measured: row.values.get(metric).map_or(0, |value| value.calls), all: row.calls };
             is_mixed || !calls.equals(runs)
         };

@@ -28,6 +28,8 @@ pub struct Executor {
     pub empty_run: EmptyRun,
     /// How the work of a call is known.
     pub counting: Counting,
+    /// What is measured when the user names no metric.
+    pub defaults: Defaults,
 }
 
 impl Executor {
@@ -40,6 +42,7 @@ impl Executor {
         hook_cost: HookCost::OnlyOurs,
         empty_run: EmptyRun::Counts,
         counting: Counting::Not { why: "this executor does not say what work its calls do" },
+        defaults: Defaults::All,
     };
 }
 
@@ -127,6 +130,16 @@ impl Counting {
     pub(crate) fn is_of_runs(self) -> bool {
         matches!(self, Self::ByFormula | Self::ByFormulaWithoutFlow)
     }
+}
+
+/// Which collectors add their default metrics.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Defaults {
+    /// All of them.
+    All,
+    /// The user's own, and of the bundled ones only those that read a clock. It is for an executor with short calls
+    /// on spinning threads, whose counters can be read only by interrupting each.
+    WithoutBundledCounters,
 }
 
 /// What a run that ends with no call means.

@@ -62,7 +62,6 @@ pub use recorder::RunToken;
 pub use report::Report;
 pub use schedule::{Employer, MODEL_SUFFIX_SEPARATOR, Outcome, PlannedRun};
 pub use session::Overhead;
-pub use site::{ShapeRange, Shapes, Site, SiteInfo, TensorType, TensorUse};
+pub use site::{CallDetails, ShapeRange, Shapes, Site, SiteInfo, TensorList, TensorType, TensorUse, common_layer};
 pub use snapshot::{Detail, Explainer};
-pub use stats::{CallDetails, TensorList, common_layer};
 pub use text::{SizeLimit, read_text};

@@ -3,7 +3,7 @@
 use crate::config::Settings;
 use crate::derived::{Expression, Family, Formula, split_route};
 use crate::error::{Result, suggestion};
-use crate::executor::{Counting, Executor, Tensors};
+use crate::executor::{Counting, Defaults, Executor, Tensors};
 use crate::fail;
 use crate::limits::MAX_METRICS;
 use crate::loader::{Loaded, Origin};
@@ -110,7 +110,9 @@ pub fn select(settings: &Settings, executor: &Executor, loaded: &[Loaded]) -> Re
     }
     let mut instances = Vec::new();
     for (index, collector) in loaded.iter().enumerate() {
-        instances.push(offer(&mut metrics, executor, index, collector, named.is_empty())?);
+        let is_counter = matches!(collector.origin, Origin::Bundled) && collector.plugin.cost != OPMETER_COST_CLOCK;
+        let adds_defaults = named.is_empty() && (executor.defaults == Defaults::All || !is_counter);
+        instances.push(offer(&mut metrics, executor, index, collector, adds_defaults)?);
     }
     add_named_work(&mut metrics, executor.counting)?;
     if let Some(unknown) = metrics.iter().find(|metric| metric.source.is_none()) {

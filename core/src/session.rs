@@ -131,7 +131,7 @@ impl Session {
 
     /// Accounts for a run that had its turn and never began.
     pub fn drop_planned_run(&self, planned: PlannedRun, outcome: Outcome) {
-        let outcome = if outcome == Outcome::Failed { outcome } else { Outcome::Unseen };
+        let outcome = if matches!(outcome, Outcome::Failed | Outcome::Prepared) { outcome } else { Outcome::Unseen };
         lock(&self.schedule).phase_mut(planned.phase).rotation.end(planned.turn, outcome);
     }
 

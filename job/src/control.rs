@@ -73,7 +73,7 @@ impl Control {
             Self::Note(text) => profiler.note(text),
             Self::MissedRun { model, has_failed } => {
                 let outcome = if has_failed { Outcome::Failed } else { Outcome::Unseen };
-                profiler.count_run_without_hook(&model, &current_phase(), outcome);
+                profiler.count_run_without_hook(&model, current_phase().as_str(), outcome);
             }
             Self::Calibrated(overheads) => profiler.calibrated(overheads.into_iter().collect()),
             Self::CheckFiles => check_files_were_written(profiler)?,

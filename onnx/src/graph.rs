@@ -91,6 +91,10 @@ impl Graph {
         let about = path.metadata().with_context(|| format!("cannot open the model {name}"))?;
         ensure!(about.is_file(), "{name} is not an ONNX model: it is not a file");
         ensure!(about.len() > 0, "{name} is not an ONNX model: it is empty");
+        ensure!(
+            path.extension().is_none_or(|extension| extension != "gguf"),
+            "{name} is not an ONNX model; to profile llama.cpp, use `opmeter record -- llama-bench -m {name}`"
+        );
         ensure!(about.len() <= LARGEST_FILE, "{name} is not an ONNX model: it is over the limit of 2 GiB");
         let bytes = std::fs::read(path).with_context(|| format!("cannot read the model {name}"))?;
         ensure!(!bytes.starts_with(b"version https://git-lfs"), "{name} is only a Git LFS pointer; run `git lfs pull`");

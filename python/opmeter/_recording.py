@@ -77,6 +77,12 @@ def hook_torch(_: Any) -> None:
         Profiler(settings, _is_recorded=True)
 
 
+def hook_llama() -> bytes:
+    """The preloaded library does the hooking. Returns the path of the library that it is to load for that."""
+    _join()
+    return os.fsencode(LIBRARY)
+
+
 def hook_tvm(module: Any) -> None:
     settings = _join()
     remember_loaded_files()

@@ -27,6 +27,7 @@ class View(TypedDict, total=False):
     `phase` keeps the runs of one phase, model or `MODEL/PHASE`. `filter` keeps, and `exclude` drops, the rows
     whose name or operator holds its text; a shell's pattern is tried on layers too. Layers are rolled up to `depth`
     names, and `fold` makes those that differ only in their number one. `sort` takes a metric, "median" or "p99".
+    `per_token` makes a table of llama.cpp show the values of one token.
     """
 
     by: GroupBy | None
@@ -37,6 +38,7 @@ class View(TypedDict, total=False):
     exclude: str | Sequence[str]
     sort: str | None
     subtract_overhead: bool
+    per_token: bool
     all_rows: bool
     width: int | None
 

@@ -62,6 +62,32 @@ def _hook_executor(module: "Any") -> None:
         _tell(f"{module.__name__.split('.')[0]} was not profiled in {sys.executable}: {why}")
 
 
+def _hook_llama(module: "Any") -> None:
+    """llama-cpp-python takes its functions from the library itself, which passes the preloaded one by."""
+    global _recording
+    import contextlib
+    import ctypes
+
+    path = os.path.join(os.path.dirname(_SITE), "opmeter-preload.so")
+    try:
+        if not os.path.exists(path):
+            return
+        preloaded, own_library = ctypes.CDLL(path), None
+        # The package only sees to a last save however Python ends, so a Python that cannot load it is profiled too.
+        with contextlib.suppress(ImportError):
+            _recording = _import_recording()
+            own_library = _recording.hook_llama()
+        preloaded.opmeter_preload_choose(os.fsencode(module._lib._name), own_library)
+        for name, function in list(vars(module).items()):
+            if name.startswith("llama_") and hasattr(function, "argtypes") and hasattr(preloaded, f"opmeter_{name}"):
+                stand_in = getattr(preloaded, f"opmeter_{name}")
+                stand_in.argtypes, stand_in.restype = function.argtypes, function.restype
+                vars(stand_in).update(vars(function))
+                setattr(module, name, stand_in)
+    except Exception as why:
+        _tell(f"llama_cpp has no phases or tokens in {sys.executable}: {why}")
+
+
 def _import_recording() -> "Any":
     import importlib.util
 
@@ -126,7 +152,9 @@ def _run_own_sitecustomize() -> None:
 # The package imports this file under its own name, for the finder alone.
 _is_a_copy = __name__ != "opmeter._startup"
 if _is_a_copy and _FOLDER and not any(type(finder).__name__ == "OpmeterFinder" for finder in sys.meta_path):
-    sys.meta_path.insert(0, OpmeterFinder(dict.fromkeys(_HOOKS, _hook_executor)))
+    sys.meta_path.insert(
+        0, OpmeterFinder({**dict.fromkeys(_HOOKS, _hook_executor), "llama_cpp.llama_cpp": _hook_llama})
+    )
     for _name in ("_exit", "execv", "execve"):
         _save_before(_name)
 if __name__ == "sitecustomize":

@@ -43,9 +43,10 @@ pub fn instructions() -> Result<&'static Instructions> {
 
 /// Tells the user, once the command has ended, what could not be profiled.
 pub fn add_problem(text: &str) {
-    if let Some(recording) = RECORDING.get() {
+    let known = RECORDING.get().map(|recording| recording.folder.clone());
+    if let Some(folder) = known.or_else(|| Some(Folder(std::env::var_os(VARIABLE)?.into()))) {
         // With the folder gone, nobody is left to tell.
-        let _ = recording.folder.write_problem(serial_number(), text);
+        let _ = folder.write_problem(serial_number(), text);
     }
 }
 

@@ -69,6 +69,9 @@ fn common(rows: &[&Row]) -> Row {
     row.device = agreed(rows, |row| &row.device);
     row.shapes = agreed(rows, |row| &row.shapes);
     row.shape_range = agreed(rows, |row| &row.shape_range);
+    if row.shape_range.is_empty() && !row.shapes.is_empty() {
+        row.shape_range = common_range(rows).map(|range| range.to_string()).unwrap_or_default();
+    }
     row.outputs = common_tensors(rows, |row| row.outputs.as_ref());
     row.weights = common_tensors(rows, |row| row.weights.as_ref());
     row.work = Row::work_of_all(rows);
@@ -80,6 +83,15 @@ fn common(rows: &[&Row]) -> Row {
     row.labels.retain(|key, text| rows.iter().all(|row| row.labels.get(key) == Some(text)));
     row.calls = count(rows.iter().map(|row| row.calls));
     row
+}
+
+/// The range that holds those of all the rows. `None` unless every row has one.
+fn common_range(rows: &[&Row]) -> Option<ShapeRange> {
+    let mut common = ShapeRange::parse(&rows[0].shape_range)?;
+    for row in rows {
+        common = common.joined(&ShapeRange::parse(&row.shape_range)?)?;
+    }
+    Some(common)
 }
 
 /// The shapes that hold those of all the rows, and the size in their mean call. `None` unless every row has them.
@@ -334,6 +346,8 @@ fn join_unprofiled(parts: &[Part<'_>], metric: &Metric) -> Result<(Option<Latenc
     let mut joined = Latency::default();
     joined.runs = count(latencies.iter().map(|latency| latency.runs));
     joined.sum = sum(latencies.iter().map(|latency| Some(latency.sum)))?.unwrap_or(0);
+    joined.tokens = latencies.iter().try_fold(0u64, |sum, latency| sum.checked_add(latency.tokens?));
+    joined.did_other_work = latencies.iter().any(|latency| latency.did_other_work);
     [joined.median, joined.p99] = median_and_p99(&distribution);
     Ok((Some(joined), distribution))
 }

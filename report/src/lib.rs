@@ -21,6 +21,7 @@ mod overhead;
 mod phases;
 mod table;
 mod text;
+mod tokens;
 mod trace;
 pub mod tvm;
 mod view;

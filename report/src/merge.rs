@@ -200,6 +200,7 @@ fn merge_phases(reports: &[&Report], merged: &mut Report) -> Result<Vec<Vec<usiz
         (phase.model, phase.phase) = (model.into(), name.into());
         phase.threads = members[0].threads.filter(|&threads| members.iter().all(|it| it.threads == Some(threads)));
         phase.cpu_wait = mean_cpu_wait(&members);
+        phase.tokens = tokens_of(&members);
         phase.runs = total_runs(members);
         phase.rows = joined.rows.into_values().collect();
         phase.totals = joined.totals;
@@ -207,6 +208,15 @@ fn merge_phases(reports: &[&Report], merged: &mut Report) -> Result<Vec<Vec<usiz
     }
     merged.runs = Some(total_runs(&merged.phases));
     Ok(places)
+}
+
+/// `None` unless they are known for every counted run.
+fn tokens_of(phases: &[&ModelPhase]) -> Option<u64> {
+    let mut sum = 0u64;
+    for phase in phases.iter().filter(|phase| phase.runs.counted > 0) {
+        sum = sum.checked_add(phase.tokens?)?;
+    }
+    (sum > 0).then_some(sum)
 }
 
 /// Over the runs of those that have one.

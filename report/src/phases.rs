@@ -40,6 +40,15 @@ pub fn total_runs<'a>(phases: impl IntoIterator<Item = &'a ModelPhase>) -> Runs 
     runs
 }
 
+/// The tokens of the mean counted run. `None` unless they are known for every phase that has rows.
+pub fn tokens_per_run(report: &Report) -> Option<f64> {
+    let mut tokens = 0.0;
+    for phase in report.phases.iter().filter(|phase| !phase.rows.is_empty()) {
+        tokens += phase.tokens? as f64;
+    }
+    Some(tokens / counted_runs(report) as f64).filter(|tokens| tokens.is_normal())
+}
+
 /// The runs that the rows hold, in all passes together.
 pub fn counted_runs(report: &Report) -> u64 {
     if let Some(runs) = report.runs {
@@ -139,7 +148,8 @@ pub fn keep_phases(report: &mut Report, is_kept: &[bool]) -> Result<()> {
 }
 
 /// A metric over all of a phase's runs that were not warm-up. Passes and sampling leave runs unmeasured, and those
-/// are taken to be like the others. Where none was measured, their unprofiled time stands in.
+/// are taken to be like the others. Where none was measured, or those that were had other numbers of tokens, their
+/// unprofiled time stands in.
 pub fn weight(phase: &ModelPhase, metric: usize) -> Option<f64> {
     let (_, total) = phase.totals.get_index(metric)?;
     let runs = phase.runs.counted.saturating_add(phase.runs.unsampled).max(1);
@@ -147,5 +157,8 @@ pub fn weight(phase: &ModelPhase, metric: usize) -> Option<f64> {
         Some(sum) => sum as f64 / total.runs.max(1) as f64,
         None => total.unprofiled?.mean(),
     };
+    if let Some(unprofiled) = total.unprofiled.filter(|runs| runs.did_other_work) {
+        return Some(mean * phase.runs.counted as f64 + unprofiled.mean() * phase.runs.unsampled as f64);
+    }
     Some(mean * runs as f64)
 }

@@ -100,6 +100,8 @@ pub fn unprofiled(total: &Total) -> Option<String> {
     let mut text = format!("{} in {} {runs} with the hooks off", figures.join(", "), count(latency.runs as f64));
     if let Some(slowdown) = total.slowdown() {
         text += &format!("; a profiled run takes {slowdown:.2} times as long");
+    } else if latency.did_other_work {
+        text += ", with other numbers of tokens than the profiled runs";
     }
     Some(text)
 }

@@ -6,7 +6,7 @@ use crate::findings;
 use crate::layers::RollUp;
 use crate::order::{FILTERED, Order, Statistic};
 use crate::overhead;
-use crate::phases::{keep_only, model_name, phase_name, phases_or_whole};
+use crate::phases::{keep_only, model_name, phase_name, phases_or_whole, tokens_per_run};
 use opmeter_core::report::{ModelPhase, Report, Row};
 use opmeter_core::{Error, Result, derive, fail, mark_estimates};
 use std::borrow::Cow;
@@ -54,6 +54,7 @@ pub struct View {
     exclude: Vec<Filter>,
     pub(crate) sort: Option<String>,
     subtract_overhead: bool,
+    pub(crate) per_token: bool,
     pub(crate) all_rows: bool,
     pub(crate) width: Option<usize>,
     pub(crate) hide_notes: bool,
@@ -116,6 +117,12 @@ impl View {
         self
     }
 
+    /// Makes a table show the values of one token, and not of one run, for the phases whose tokens are known.
+    pub fn per_token(mut self, per_token: bool) -> Self {
+        self.per_token = per_token;
+        self
+    }
+
     /// Shows every row of a table, where a long tail is otherwise folded.
     pub fn all_rows(mut self, all: bool) -> Self {
         self.all_rows = all;
@@ -150,6 +157,7 @@ impl View {
             && self.exclude.is_empty()
             && self.sort.is_none()
             && !self.subtract_overhead
+            && !self.per_token
     }
 
     /// The report with its runs chosen, and its rows corrected, grouped, filtered and sorted.
@@ -203,7 +211,10 @@ impl View {
     pub fn notes(&self, report: &Report) -> Vec<String> {
         let mut notes = Vec::new();
         if self.by == Some(GroupBy::Layer) && report.rows.iter().all(|row| row.layer.is_empty()) {
-            notes.push("no row has a layer: those come from PyTorch's modules, or from the names or the metadata of an ONNX file's nodes".into());
+            notes.push("no row has a layer: those come from PyTorch's modules, from llama.cpp's weights, or from the names or the metadata of an ONNX file's nodes".into());
+        }
+        if self.per_token && tokens_per_run(report).is_none() {
+            notes.push("only llama.cpp counts tokens, so the values of other runs stay those of one run".into());
         }
         let order = self.sort.as_ref().and_then(|name| Order::named(report, name).ok());
         if self.by.is_some() && order.is_some_and(|order| order.statistic != Statistic::OfOneRun) {

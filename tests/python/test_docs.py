@@ -12,8 +12,10 @@ from support import BUILD, INSTALLED, MODEL, ROOT, blocks, cc, cli, minilm, run,
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-# PyTorch's own tests run the examples on its page.
-@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "pytorch.md"], ids=lambda page: page.name)
+# The tests of PyTorch and of llama.cpp run the examples on their pages.
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page.stem not in ("pytorch", "llama")], ids=lambda page: page.name
+)
 def test_its_commands_scripts_and_configs_run(page):
     shutil.copytree(ROOT / "examples", "examples")
     # Every line runs, but for the one that runs these tests.

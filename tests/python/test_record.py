@@ -284,7 +284,7 @@ def test_a_program_that_is_not_python_keeps_its_environment_and_signals():
         installed("record", *probe, env={"LANG": "C", "LC_CTYPE": ""}),
     )
     added = set(watched.stdout.splitlines()) ^ set(alone.stdout.splitlines())
-    assert {line.split("=")[0] for line in added} == {"PYTHONPATH", "OPMETER_RECORDING"}
+    assert {line.split("=")[0] for line in added} == {"PYTHONPATH", "LD_PRELOAD", "OPMETER_RECORDING"}
     assert (
         watched.stderr.startswith("error: nothing was measured: no Python process") and watched.stderr.count("\n") == 1
     )

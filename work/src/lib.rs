@@ -6,6 +6,6 @@ mod operators;
 mod peaks;
 mod roof;
 
-pub use operators::{Attributes, Operands, Rule, elements, onnx_work, product_kind, torch, tvm_work};
+pub use operators::{Attributes, Operands, Rule, elements, ggml, onnx_work, product_kind, torch, tvm_work};
 pub use peaks::{Cache, Measuring, NoPeaks, caches_of, peaks};
 pub use roof::{MOST_OF_ROOF, add_roofs};

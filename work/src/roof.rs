@@ -1,5 +1,6 @@
 //! Holding each row's work against the machine's peaks.
 
+use crate::operators::ggml;
 use crate::peaks::{Measuring, peaks};
 use indexmap::IndexMap;
 use opmeter_core::executor::HOST_DEVICE;
@@ -10,6 +11,18 @@ use opmeter_core::{ALL_CPUS, derive, usable_threads};
 /// A row can be this far above its roof by the noise in the peaks. Past that, the roof is not the right one.
 pub const MOST_OF_ROOF: f64 = 1.1;
 
+/// The operations for each byte of a matrix that is multiplied by one vector, in the tightest quantisation.
+const MATRIX_BY_VECTOR: f64 = 12.0;
+
+/// How a model's weights are used.
+#[derive(Clone, Copy, PartialEq)]
+enum Weights {
+    /// Several nodes may share one.
+    Unknown,
+    /// Each is read once for every token, so memory is what limits a product with one token, in any number type.
+    Streamed,
+}
+
 /// Adds the peaks, each row's floor and so its `roof`, to a report that this machine has just made.
 pub fn add_roofs(report: &mut Report, measuring: Measuring) {
     let has_floor = report.metrics.iter().any(|metric| metric.name == FLOOR && metric.reason.is_none());
@@ -17,6 +30,8 @@ pub fn add_roofs(report: &mut Report, measuring: Measuring) {
     if !has_floor || !has_time || !report.peaks.is_empty() {
         return;
     }
+    let is_llama = report.configuration.get("executor").is_some_and(|executor| executor == ggml::EXECUTOR);
+    let weights = if is_llama { Weights::Streamed } else { Weights::Unknown };
     let mut parts = Vec::from_iter(report.phases.iter_mut().map(|phase| (phase.threads, &mut phase.rows)));
     if parts.is_empty() {
         parts.push((threads_of_repeats(&report.configuration, &report.rows), &mut report.rows));
@@ -25,7 +40,7 @@ pub fn add_roofs(report: &mut Report, measuring: Measuring) {
         if !rows.iter().any(|row| row.work.is_some() && row.device == HOST_DEVICE) {
             continue;
         }
-        match add_floors(rows, threads.unwrap_or_else(|| usable_threads(ALL_CPUS)), measuring) {
+        match add_floors(rows, weights, threads.unwrap_or_else(|| usable_threads(ALL_CPUS)), measuring) {
             Ok(used) => {
                 report.peaks.retain(|known| known.threads != used.threads);
                 report.peaks.push(used);
@@ -62,21 +77,21 @@ fn threads_of_repeats(configuration: &IndexMap<String, serde_json::Value>, rows:
 }
 
 /// Returns the peaks that it used, or a note on why there are none.
-fn add_floors(rows: &mut [Row], threads: u32, measuring: Measuring) -> Result<Peaks, String> {
+fn add_floors(rows: &mut [Row], weights: Weights, threads: u32, measuring: Measuring) -> Result<Peaks, String> {
     let known = peaks(threads, measuring).map_err(|why| format!("roof n/a: {why}"))?;
-    set_floors(rows, &known);
+    set_floors(rows, weights, &known);
     // The stored peaks may be from a moment when something held the machine back.
     if measuring == Measuring::IfUnknown
         && rows.iter().any(|row| share_of_roof(row) > Some(1.0))
         && let Ok(raised) = peaks(threads, Measuring::Again)
     {
-        set_floors(rows, &raised);
+        set_floors(rows, weights, &raised);
         return Ok(raised);
     }
     Ok(known)
 }
 
-fn set_floors(rows: &mut [Row], peaks: &Peaks) {
+fn set_floors(rows: &mut [Row], weights: Weights, peaks: &Peaks) {
     // A node's weights are the same whatever its shapes, and however often a run calls it.
     let mut weights_by_name = IndexMap::<&str, f64>::new();
     for row in rows.iter() {
@@ -84,15 +99,15 @@ fn set_floors(rows: &mut [Row], peaks: &Peaks) {
         *most = most.max(row.work.as_ref().map_or(0.0, |work| work.weight_bytes));
     }
     let all_weights = weights_by_name.values().sum();
-    set_floors_beside(all_weights, rows, peaks);
+    set_floors_beside(all_weights, rows, weights, peaks);
     // Several nodes can share one weight, which then stays in a nearer cache than the sum would allow.
-    if rows.iter().any(|row| share_of_roof(row) > Some(1.0)) {
-        set_floors_beside(0.0, rows, peaks);
+    if weights == Weights::Unknown && rows.iter().any(|row| share_of_roof(row) > Some(1.0)) {
+        set_floors_beside(0.0, rows, weights, peaks);
     }
 }
 
 /// `all_weights` are the bytes that a row's weights compete with for the caches.
-fn set_floors_beside(all_weights: f64, rows: &mut [Row], peaks: &Peaks) {
+fn set_floors_beside(all_weights: f64, rows: &mut [Row], weights: Weights, peaks: &Peaks) {
     for row in rows.iter_mut().filter(|row| row.device == HOST_DEVICE) {
         let [flops, bytes] = [FLOPS, BYTES].map(|metric| row.values.get(metric).cloned().unwrap_or_default());
         let kind = row.work.as_ref().map_or(WorkKind::Unknown, |work| work.kind);
@@ -103,8 +118,11 @@ fn set_floors_beside(all_weights: f64, rows: &mut [Row], peaks: &Peaks) {
             let (time, level) = traffic.least_time(&peaks.levels, all_weights);
             (floor.memory, floor.level) = (Some(time), level.into());
         }
-        // Without its arithmetic, only a function whose user gave the bytes alone gets a roof.
-        let applies = floor.compute.or(floor.memory.filter(|_| kind == WorkKind::Given));
+        // Without its arithmetic, a row gets a roof only if that arithmetic is little, or if a user gave the bytes alone.
+        let has_little = flops.mean.zip(bytes.mean).is_some_and(|(flops, bytes)| flops <= MATRIX_BY_VECTOR * bytes);
+        let is_streamed = weights == Weights::Streamed && row.work.as_ref().is_some_and(|it| it.weight_bytes > 0.0);
+        let is_by_bytes_alone = kind == WorkKind::Given || is_streamed && has_little;
+        let applies = floor.compute.or(floor.memory.filter(|_| is_by_bytes_alone));
         if let Some(time) = applies.map(|time| time.max(floor.memory.unwrap_or(0.0))) {
             let is_by_bytes = floor.memory == Some(time);
             row.values.insert(FLOOR.into(), in_each_call(if is_by_bytes { bytes } else { flops }, time));

@@ -157,16 +157,16 @@ fn tell_of_runs_left_out(report: &Report) {
 fn nothing_measured(gathered: &Gathered, reports: Reports) -> &'static str {
     match (gathered.has_profiler(), reports) {
         (true, Reports::OneForAll) => {
-            "nothing was measured: the command imported PyTorch, or made a TVM VM or an ONNX Runtime session, but no run of it was counted"
+            "nothing was measured: the command ran llama.cpp, imported PyTorch, or made a TVM VM or an ONNX Runtime session, but no run of it was counted"
         }
         (true, Reports::OneForEach) => {
             "nothing was measured: the command made a TVM VM or an ONNX Runtime session, but no run of it was counted"
         }
         (false, Reports::OneForAll) => {
-            "nothing was measured: no Python process that opmeter could follow imported PyTorch, or made a TVM VM or an ONNX Runtime session, other than with a profiler of its own"
+            "nothing was measured: no Python process that opmeter could follow imported PyTorch, or made a TVM VM or an ONNX Runtime session, other than with a profiler of its own; and no graph of llama.cpp was seen"
         }
         (false, Reports::OneForEach) => {
-            "nothing was measured: no Python process that opmeter could follow made a TVM VM or an ONNX Runtime session, other than with a profiler of its own; for PyTorch, use `opmeter record -- python SCRIPT`"
+            "nothing was measured: no Python process that opmeter could follow made a TVM VM or an ONNX Runtime session, other than with a profiler of its own; for PyTorch and llama.cpp, use `opmeter record -- python SCRIPT`"
         }
     }
 }

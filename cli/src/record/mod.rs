@@ -5,6 +5,8 @@
 mod deliver;
 mod environment;
 mod flags;
+mod hidden_ggml;
+mod preload;
 mod relay;
 mod strays;
 
@@ -20,7 +22,7 @@ use environment::Environment;
 use flags::Recording;
 use opmeter_core::Settings;
 use opmeter_job::Job;
-use opmeter_recording::{Folder, Gathered, Instructions, SAVE_PERIOD};
+use opmeter_recording::{Gathered, Instructions, SAVE_PERIOD};
 use opmeter_work::Measuring;
 use relay::{Asked, Relay};
 use std::ffi::OsString;
@@ -35,17 +37,17 @@ const UNTIL_SAVED: Duration = SAVE_PERIOD.saturating_add(Duration::from_millis(5
 const LOOK_PERIOD: Duration = Duration::from_millis(500);
 
 pub fn record(record: Record, invocation: &Invocation) -> Result<u8> {
-    profile(&record.recording, &record.command, invocation.python(), Reports::OneForAll)
+    profile(&record.recording, &record.command, invocation, Reports::OneForAll)
 }
 
-pub fn script(script: Script, python: &Python) -> Result<u8> {
+pub fn script(script: Script, python: &Python, invocation: &Invocation) -> Result<u8> {
     let first = Path::new(&script.words[0]);
     let is_flag = script.words[0].as_encoded_bytes().starts_with(b"-");
     ensure!(is_flag || first.exists(), "cannot open the script {}: there is no such file", first.display());
-    profile(&script.recording, &[&python.interpreter[..], &script.words].concat(), Some(python), Reports::OneForEach)
+    profile(&script.recording, &[&python.interpreter[..], &script.words].concat(), invocation, Reports::OneForEach)
 }
 
-fn profile(flags: &Recording, command: &[OsString], python: Option<&Python>, reports: Reports) -> Result<u8> {
+fn profile(flags: &Recording, command: &[OsString], invocation: &Invocation, reports: Reports) -> Result<u8> {
     let job = Job::resolve(flags.config(), flags.output.destinations())?;
     job.check_files()?;
     let is_simulated = flags.measure.simulate;
@@ -62,7 +64,7 @@ fn profile(flags: &Recording, command: &[OsString], python: Option<&Python>, rep
         parent_of_script: (reports == Reports::OneForEach).then(std::process::id),
         saves_periodically: !is_simulated,
     };
-    let environment = Environment::new(&instructions, python)?;
+    let environment = Environment::new(&instructions, invocation)?;
     let mut launch = Launch::new(command, is_simulated.then(|| job.settings()))?;
     environment.apply_to(&mut launch.command)?;
     tie_to_this_process(&mut launch.command);
@@ -74,14 +76,20 @@ fn profile(flags: &Recording, command: &[OsString], python: Option<&Python>, rep
     };
 
     let delivery = Delivery { job: &job, output: &flags.output, reports };
-    let mut watch = Watch { folder: &environment.folder, delivery, strays: Strays::default() };
+    let mut watch = Watch { environment: &environment, delivery, strays: Strays::default() };
+    watch.strays.hidden_ggml.add_command(child.id(), &command[0]);
     let status = watch.wait(child, relay)?;
     let success = watch.report_at_end();
     if let Err(why) = launch.check(status) {
         tell("error", &why.to_string());
     }
     // Their folders must go before this process does.
-    drop((environment, launch));
+    drop(launch);
+    if watch.strays.has_leftovers() {
+        environment.leave_preloaded_library()
+    } else {
+        drop(environment)
+    }
     Ok(if status.success() { success.exit_status(reports) } else { end_like(status) })
 }
 
@@ -104,7 +112,7 @@ fn refuse_as_a_shell_does(why: &anyhow::Error, command: &[OsString]) -> u8 {
 
 /// A program that is being recorded.
 struct Watch<'a> {
-    folder: &'a Folder,
+    environment: &'a Environment,
     delivery: Delivery<'a>,
     strays: Strays,
 }
@@ -122,7 +130,7 @@ impl Watch<'_> {
                 return Ok(status);
             }
             if report_due.take_if(|due| *due <= Instant::now()).is_some() {
-                self.report(Gathered::read(self.folder), Moment::Meanwhile);
+                self.report(Gathered::read(&self.environment.folder), Moment::Meanwhile);
             }
             if next_look <= Instant::now() {
                 self.strays.look(program.id());
@@ -133,11 +141,11 @@ impl Watch<'_> {
 
     /// A process that outlives the program, such as a worker that is still shutting down, gets time for one more save.
     fn report_at_end(&mut self) -> Success {
-        self.strays.look_for_leftovers(self.folder);
-        let (began, mut gathered) = (Instant::now(), Gathered::read(self.folder));
+        self.strays.look_for_leftovers(&self.environment.folder);
+        let (began, mut gathered) = (Instant::now(), Gathered::read(&self.environment.folder));
         while gathered.as_ref().is_ok_and(Gathered::has_running_process) && began.elapsed() < UNTIL_SAVED {
             std::thread::sleep(UNTIL_SAVED / 5);
-            gathered = Gathered::read(self.folder);
+            gathered = Gathered::read(&self.environment.folder);
         }
         self.report(gathered, Moment::AtEnd)
     }
@@ -145,9 +153,19 @@ impl Watch<'_> {
     fn report(&self, gathered: opmeter::Result<Gathered>, moment: Moment) -> Success {
         match gathered {
             Ok(mut gathered) => {
+                if self.delivery.reports == Reports::OneForAll {
+                    let was_profiled = |process: u32| gathered.has_process(process);
+                    let of_ggml = self.strays.hidden_ggml.problems(self.environment.is_preloading(), was_profiled);
+                    gathered.problems.extend(of_ggml);
+                }
+                let mut notes = self.strays.notes(&gathered);
+                let could_preload = self.environment.is_preloading() || self.delivery.reports == Reports::OneForEach;
+                if !could_preload && !gathered.has_profiler() && gathered.problems.is_empty() {
+                    notes.push(format!("llama.cpp cannot be profiled: {}", preload::UNUSABLE_FOLDER));
+                }
                 let may_disturb = moment == Moment::Meanwhile || gathered.has_running_process();
                 gathered.add_roofs(if may_disturb { Measuring::Never } else { Measuring::IfUnknown });
-                self.delivery.deliver(&gathered, &self.strays.notes(&gathered), moment)
+                self.delivery.deliver(&gathered, &notes, moment)
             }
             Err(why) => {
                 tell("error", &why.to_string());

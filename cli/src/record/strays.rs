@@ -1,6 +1,7 @@
 //! Finding processes of the program that the report lacks, so that they are not missed in silence: those that have
 //! loaded an executor without opmeter, and those that outlive the command and may yet load one.
 
+use super::hidden_ggml::HiddenGgml;
 use opmeter_recording::{Folder, Gathered, VARIABLE};
 use procfs::process::{MMapPath, Process};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -22,6 +23,7 @@ pub struct Strays {
     commands: BTreeMap<u32, String>,
     /// The commands of those that outlive the program, by process id.
     leftovers: BTreeMap<u32, String>,
+    pub hidden_ggml: HiddenGgml,
 }
 
 fn command_of(process: &Process) -> String {
@@ -56,10 +58,16 @@ impl Strays {
 
     fn look_at(&mut self, process: &Process) {
         let Ok(maps) = process.maps() else { return };
-        let has = |library: &str| {
-            maps.iter()
-                .any(|map| matches!(&map.pathname, MMapPath::Path(path) if path.to_string_lossy().contains(library)))
-        };
+        let mut mapped = Vec::new();
+        for map in &maps {
+            if let MMapPath::Path(path) = &map.pathname {
+                mapped.push(path.as_path());
+            }
+        }
+        if let Ok(program) = process.exe() {
+            self.hidden_ggml.add_process(process.pid as u32, &program, &mapped);
+        }
+        let has = |library: &str| mapped.iter().any(|path| path.to_string_lossy().contains(library));
         if OWN_LIBRARIES.into_iter().any(has) {
             self.with_opmeter.insert(process.pid);
             self.commands.remove(&(process.pid as u32));
@@ -76,6 +84,10 @@ impl Strays {
             std::thread::sleep(TIME_TO_FOLLOW / 25);
             self.leftovers = leftovers_of(folder);
         }
+    }
+
+    pub fn has_leftovers(&self) -> bool {
+        !self.leftovers.is_empty()
     }
 
     /// A process may have loaded opmeter after it was last looked at, and then `gathered` has it.

@@ -8,8 +8,7 @@ use crate::limits::MAX_DEPTH;
 use crate::note::Note;
 use crate::schedule::{Employer, Origin};
 use crate::session::Session;
-use crate::site::{Shapes, Site, SiteData, TensorUse};
-use crate::stats::CallDetails;
+use crate::site::{CallDetails, Shapes, Site, SiteData, TensorUse};
 use crate::work::Work;
 use opmeter_sdk::Tensor;
 use opmeter_sdk::abi::OpmeterSite;
@@ -87,6 +86,14 @@ impl Recorder {
         };
         let is_hidden = self.log.wants_tensors() && site.info.tensor_use == TensorUse::PassesOn;
         self.push(record_of(row), Some(if is_hidden { &[] } else { tensors }));
+    }
+
+    /// Starts a call whose tensors are only shown to collectors.
+    pub fn start_showing(&mut self, site: &SiteData, tensors: &[Tensor<'_>]) {
+        if self.admit_call() {
+            let record = record_of(own_site(&self.session, site));
+            self.push(record, Some(tensors));
+        }
     }
 
     /// Starts a call that gets its site when it stops. Outside a run, it joins that of its employer.

@@ -111,6 +111,7 @@ impl Recorder {
         self.phase_at_start = current_phase();
         self.switched_off_at_start = self.session.times_switched_off.load(Relaxed);
         self.has_failed_inner_run = false;
+        self.tokens = 0;
         // Everything that may allocate comes before the run's window opens.
         self.begun_runs.reserve(1);
         if self.session.executor.naming == Naming::AtStop {
@@ -128,6 +129,10 @@ impl Recorder {
         } else if run.treatment.is_timed_unprofiled() && self.session.plan.clock.is_some() {
             self.unprofiled_since = Some(Instant::now());
         }
+    }
+
+    pub fn add_tokens(&mut self, tokens: u64) {
+        self.tokens += tokens;
     }
 
     /// Keeps the open run out of the unprofiled latency.

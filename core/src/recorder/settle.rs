@@ -80,6 +80,7 @@ impl Recorder {
 
         if let Some(time) = unprofiled_time.filter(|_| !matches!(outcome, Outcome::Failed | Outcome::Prepared)) {
             stats.unprofiled.count(time.as_nanos() as i64);
+            stats.unprofiled_tokens += self.tokens;
         }
         if let Some(calls) = worker_calls.as_mut().filter(|_| outcome != Outcome::Failed) {
             stats.stage_from(&calls.stats);
@@ -117,6 +118,7 @@ impl Recorder {
             session.note_about_runs(Note::InnerRunFailed);
         }
         stats.has_worker_calls |= worker_calls.is_some();
+        stats.tokens += self.tokens;
         stats.commit_run(columns, |column, whole_run| {
             if is_incomplete(whole_run) {
                 session.note_about_runs(Note::IdleThreadWoke { metric: session.plan.name_of(column) });

@@ -8,8 +8,8 @@ use crate::phase::PhaseName;
 use crate::quiet::Window;
 use crate::schedule::{Goal, ScheduledRun, WorkerCalls};
 use crate::session::Session;
-use crate::site::{ShapeCache, SiteData, SiteId};
-use crate::stats::{CallDetails, Kept, PhaseId, ThreadStats};
+use crate::site::{CallDetails, ShapeCache, SiteData, SiteId};
+use crate::stats::{Kept, PhaseId, ThreadStats};
 use opmeter_sdk::abi::OpmeterSite;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -77,6 +77,8 @@ pub struct Recorder {
     pub(super) switched_off_at_start: u64,
     /// Whether a run inside the open one has failed.
     pub(super) has_failed_inner_run: bool,
+    /// Those of the latest run, where its adapter has said.
+    pub(super) tokens: u64,
     pub(super) drive: Drive,
     /// When the open run began, if it is timed as an unprofiled one.
     pub(super) unprofiled_since: Option<Instant>,
@@ -114,6 +116,7 @@ impl Recorder {
             phase_at_start: PhaseName::default(),
             switched_off_at_start: 0,
             has_failed_inner_run: false,
+            tokens: 0,
             drive: Drive::No,
             unprofiled_since: None,
             stopped: None,

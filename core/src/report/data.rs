@@ -145,11 +145,22 @@ pub struct ModelPhase {
     pub cpu_wait: Option<f64>,
     /// What became of its runs.
     pub runs: Runs,
+    /// The tokens that its counted runs were given, together, where the executor says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<u64>,
     /// The calls of its counted runs.
     pub rows: Vec<Row>,
     /// For each metric, its whole runs. The median and p99 of `duration` are its latency.
     #[serde(default)]
     pub totals: IndexMap<String, Total>,
+}
+
+impl ModelPhase {
+    /// The tokens of its mean counted run.
+    #[doc(hidden)]
+    pub fn tokens_per_run(&self) -> Option<f64> {
+        Some(self.tokens? as f64 / self.runs.counted as f64).filter(|tokens| tokens.is_normal())
+    }
 }
 
 /// Whether a metric could be counted.
@@ -307,10 +318,11 @@ pub struct Row {
     /// Such as `cpu0`.
     #[serde(default)]
     pub device: String,
-    /// Its arguments' types and shapes.
+    /// Its arguments' types and shapes. A `*` is a size that may differ between its calls.
     #[serde(default)]
     pub shapes: String,
-    /// For a row of `(other shapes)` that differ only in size: bounds that hold them all, as `float32[1, 17..512]`.
+    /// For a row with a `*`, or of `(other shapes)` that differ only in size: bounds that hold all its calls, as
+    /// `float32[1, 17..512]`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub shape_range: String,
     /// What its calls produced, where the executor says.
@@ -530,9 +542,27 @@ pub struct Latency {
     /// The run that 99% do not exceed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub p99: Option<Number>,
+    /// The tokens that they were given, together, where the executor says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<u64>,
+    /// Whether they had more or fewer tokens than the counted runs, so that the two cannot be compared.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub did_other_work: bool,
+}
+
+/// Whether runs with these mean numbers of tokens did different work. Where one is not known, they are taken not to.
+#[doc(hidden)]
+pub fn tokens_differ(one: Option<f64>, other: Option<f64>) -> bool {
+    const TOLERANCE: f64 = 0.01;
+    one.zip(other).is_some_and(|(one, other)| (other / one - 1.0).abs() > TOLERANCE)
 }
 
 impl Latency {
+    #[doc(hidden)]
+    pub fn tokens_per_run(&self) -> Option<f64> {
+        Some(self.tokens? as f64 / self.runs.max(1) as f64)
+    }
+
     #[doc(hidden)]
     pub fn mean(&self) -> f64 {
         self.sum as f64 / self.runs.max(1) as f64
@@ -546,10 +576,16 @@ impl Total {
         per_run.or(self.value).map(|steps| steps * metric.step())
     }
 
+    /// The unprofiled runs, unless they did other work than the counted ones.
+    #[doc(hidden)]
+    pub fn comparable_unprofiled(&self) -> Option<Latency> {
+        self.unprofiled.filter(|runs| !runs.did_other_work)
+    }
+
     /// How many times as long a profiled run took as an unprofiled one: by their medians, or else by their means.
     #[doc(hidden)]
     pub fn slowdown(&self) -> Option<f64> {
-        let unprofiled = self.unprofiled?;
+        let unprofiled = self.comparable_unprofiled()?;
         let ratio = match (self.median, unprofiled.median) {
             (Some(profiled), Some(unprofiled)) => profiled.to_f64() / unprofiled.to_f64(),
             _ => self.sum? as f64 / self.runs as f64 / unprofiled.mean(),

@@ -1,5 +1,6 @@
 //! What is known about a site.
 
+use super::details::CallDetails;
 use super::shapes::Shapes;
 use crate::work::Work;
 use opmeter_sdk::host::{OwnedNode, OwnedSite, SiteTexts};
@@ -63,6 +64,8 @@ pub struct SiteData {
     pub shapes: Shapes,
     /// That of each call, once its adapter has stated it. A site that takes the calls past a limit has none.
     pub work: OnceLock<Work>,
+    /// Those of each call, where its adapter has stated them once for all.
+    pub details: OnceLock<Arc<CallDetails>>,
 }
 
 impl SiteData {
@@ -70,7 +73,7 @@ impl SiteData {
         let texts = SiteTexts { name: &info.name, op: &info.op, device: &info.device, shapes: shapes.text() };
         let mut abi = OwnedSite::new(id.0, texts);
         abi.node = OwnedNode::new(&info.layer, &info.attributes).map(Box::new);
-        Self { id, owner, abi, info, shapes, work: OnceLock::new() }
+        Self { id, owner, abi, info, shapes, work: OnceLock::new(), details: OnceLock::new() }
     }
 
     pub fn is_overflow(&self) -> bool {
@@ -99,6 +102,16 @@ impl Site {
         if !self.is_overflow() {
             self.0.work.get_or_init(|| work);
         }
+    }
+
+    /// States the details of all its calls, which then need none at their stops. Returns false, changing nothing, if it
+    /// has other details already or takes the calls past a limit.
+    pub fn set_details(&self, details: &Arc<CallDetails>) -> bool {
+        let is_set = !self.is_overflow() && self.0.details.get_or_init(|| Arc::clone(details)) == details;
+        if is_set {
+            self.set_work(details.work);
+        }
+        is_set
     }
 
     /// A pointer for C, which is valid for as long as the profiler.

@@ -4,12 +4,14 @@
 
 mod cache;
 mod data;
+mod details;
 mod map;
 mod shapes;
 mod table;
 
 pub use cache::ShapeCache;
 pub use data::{Site, SiteData, SiteId, SiteInfo, TensorUse};
+pub use details::{CallDetails, TensorList, common_layer};
 pub use map::SiteMap;
 pub use shapes::{ShapeRange, Shapes, TensorType};
 pub use table::Sites;

@@ -12,7 +12,7 @@ use crate::cpus::{ALL_CPUS, usable_threads};
 use crate::executor::Counting;
 use crate::lock::lock;
 use crate::note::Note;
-use crate::report::{ALTERNATIVES, ModelPhase, Report, RowKey, Runs};
+use crate::report::{ALTERNATIVES, ModelPhase, OTHER_SHAPES, Report, RowKey, Runs};
 use crate::session::Session;
 use crate::site::{SiteData, SiteId, SiteMap};
 use crate::stats::{Kept, PhaseId, Stats, ThreadStats};
@@ -59,6 +59,7 @@ pub fn report(session: &Session, detail: Detail) -> Report {
         let facts = lock(&session.models).get(&phase.model).cloned().unwrap_or_default();
         phase.threads = threads_in_use(session, &report, facts.threads);
         phase.cpu_wait = cpu_wait;
+        phase.tokens = (stats.tokens > 0).then_some(stats.tokens);
         let called = Vec::from_iter(stats.called_rows().map(|(_, calls)| calls));
         let live = facts.flow.map(|flow| live_bytes(&flow, &called, &sites, stats.counted_runs)).unwrap_or_default();
         let Summary { rows, totals, .. } =
@@ -164,10 +165,10 @@ fn name_models(report: &mut Report) {
 /// An overflow row has one range for all phases, which describes a phase only if no other has that row.
 fn drop_shared_ranges(phases: &mut [ModelPhase]) {
     let mut phases_with = HashMap::<RowKey, usize>::new();
-    for row in phases.iter().flat_map(|phase| &phase.rows).filter(|row| !row.shape_range.is_empty()) {
+    for row in phases.iter().flat_map(|phase| &phase.rows).filter(|row| row.shapes == OTHER_SHAPES) {
         *phases_with.entry(row.key()).or_default() += 1;
     }
-    for row in phases.iter_mut().flat_map(|phase| &mut phase.rows).filter(|row| !row.shape_range.is_empty()) {
+    for row in phases.iter_mut().flat_map(|phase| &mut phase.rows).filter(|row| row.shapes == OTHER_SHAPES) {
         if phases_with[&row.key()] > 1 {
             row.shape_range.clear();
         }

@@ -5,7 +5,7 @@ use crate::plan::{Column, Plan};
 use crate::quantiles::Distribution;
 use crate::report::{Aggregation, Latency, Metric, Number, Row, Status, Total, Value};
 use crate::site::{Shapes, SiteData, SiteId};
-use crate::stats::{Cell, RowPlace, Stats, Tally, stddev};
+use crate::stats::{Cell, DetailSums, RowPlace, Stats, Tally, stddev};
 use crate::work::is_stated;
 use indexmap::IndexMap;
 use opmeter_sdk::host::{ESTIMATED, SIMULATED};
@@ -35,8 +35,12 @@ impl Summary {
         for &(place, calls) in &called {
             let site = &sites[calls.site.0];
             let mut row = blank_row(site, calls.counted, metrics);
-            if let Some(details) = &calls.details {
+            let of_site = site.details.get().map(|details| DetailSums::of_call(Arc::clone(details)));
+            if let Some(details) = calls.details.as_ref().or(of_site.as_ref()) {
                 (row.outputs, row.weights) = (details.outputs(), details.weights());
+                if let Some(range) = details.input_range() {
+                    row.shape_range = range.to_string();
+                }
                 if row.layer.is_empty() {
                     row.layer = details.layer().into();
                 }
@@ -60,19 +64,22 @@ impl Summary {
             totals[&metric.name].runs = stats.counted_runs.max(u64::from(!rows.is_empty()));
         }
         if let Some(clock) = plan.clock {
-            totals[clock.metric].unprofiled = latency(&stats.unprofiled);
+            totals[clock.metric].unprofiled = unprofiled_latency(stats);
             totals[clock.metric].unprofiled_distribution = distribution(&stats.unprofiled);
         }
         Self { rows, row_sites: called.iter().map(|(_, calls)| calls.site).collect(), totals }
     }
 }
 
-fn latency(runs: &Cell) -> Option<Latency> {
+fn unprofiled_latency(stats: &Stats) -> Option<Latency> {
+    let runs = &stats.unprofiled;
     (runs.counted.calls > 0).then(|| Latency {
         runs: runs.counted.calls,
         sum: runs.counted.sum,
         median: runs.quantile(0.5).map(Number::Int),
         p99: runs.quantile(0.99).map(Number::Int),
+        tokens: (stats.unprofiled_tokens > 0).then_some(stats.unprofiled_tokens),
+        did_other_work: false,
     })
 }
 

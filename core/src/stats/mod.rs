@@ -10,7 +10,7 @@ mod table;
 mod thread;
 
 pub use cell::{Cell, Tally, stddev};
-pub use details::{CallDetails, DetailSums, TensorList, common_layer};
+pub use details::DetailSums;
 pub use kept::{KeepBudget, Kept};
 pub use table::{RowCalls, RowPlace, Stats};
 pub use thread::{PhaseId, ThreadStats};

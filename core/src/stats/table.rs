@@ -38,6 +38,8 @@ pub struct Stats {
     /// The rows that the open run has called.
     staged_rows: Vec<RowPlace>,
     pub counted_runs: u64,
+    /// Those that the counted runs were given.
+    pub tokens: u64,
     /// For each column, the counted runs that measured it.
     pub measured_runs: Vec<u64>,
     /// Whether a counted run had calls on other threads, which are outside its own window.
@@ -46,6 +48,8 @@ pub struct Stats {
     pub has_calls_outside_runs: bool,
     /// The nanoseconds of each run that was made with the hooks off.
     pub unprofiled: Cell,
+    /// The tokens that those runs were given.
+    pub unprofiled_tokens: u64,
 }
 
 impl Stats {
@@ -57,10 +61,12 @@ impl Stats {
             columns,
             staged_rows: Vec::new(),
             counted_runs: 0,
+            tokens: 0,
             measured_runs: vec![0; columns],
             has_worker_calls: false,
             has_calls_outside_runs: false,
             unprofiled: Cell::default(),
+            unprofiled_tokens: 0,
         };
         stats.add_row(SiteId::RUN);
         stats
@@ -232,7 +238,9 @@ impl Stats {
             row.details = None;
         }
         self.unprofiled.reset();
+        self.unprofiled_tokens = 0;
         self.counted_runs = 0;
+        self.tokens = 0;
         self.measured_runs.fill(0);
         self.has_worker_calls = false;
         self.has_calls_outside_runs = false;
@@ -261,7 +269,9 @@ impl Stats {
             }
         }
         self.counted_runs += other.counted_runs;
+        self.tokens += other.tokens;
         self.unprofiled.merge(&other.unprofiled);
+        self.unprofiled_tokens += other.unprofiled_tokens;
         for (runs, other_runs) in self.measured_runs.iter_mut().zip(&other.measured_runs) {
             *runs += other_runs;
         }

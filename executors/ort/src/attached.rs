@@ -1,7 +1,7 @@
 //! A profiler that sessions are attached to: one that Python offers, or one that is made from the environment.
 
 use hashbrown::HashMap;
-use opmeter_core::executor::{Counting, Devices, EmptyRun, Executor, HookCost, Naming, Tensors};
+use opmeter_core::executor::{Counting, Defaults, Devices, EmptyRun, Executor, HookCost, Naming, Tensors};
 use opmeter_core::{Config, Profiler, Result, lock};
 use opmeter_job::{Destinations, Job};
 use opmeter_recording::{Held, Recorded};
@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 const ONNX_RUNTIME: Executor = Executor {
+    defaults: Defaults::All,
     name: Some("onnxruntime"),
     naming: Naming::AtStop,
     tensors: Tensors::Hidden { why: "ONNX Runtime shows no tensors to its profiler; take it under tract or TVM" },

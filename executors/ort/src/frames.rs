@@ -64,7 +64,7 @@ impl Frame {
         if let FrameKind::Inference { phase, .. } | FrameKind::WorkerCall { phase, .. } = &self.kind
             && self.session.caller == Caller::Program
         {
-            self.session.profiler().count_run_without_hook(self.session.model(), phase, Outcome::Failed);
+            self.session.profiler().count_run_without_hook(self.session.model(), phase.as_str(), Outcome::Failed);
         }
     }
 }

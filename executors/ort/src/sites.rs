@@ -129,7 +129,7 @@ impl NodeSites {
             self.origins.saw_call(&row_name, &site, |known| profiler.owns(known));
         }
         let (layer, node) = (origin.layer, origin.shown);
-        let details = CallDetails { outputs: Some(outputs), weights: Some(weights), layer, node, work };
+        let details = CallDetails { inputs: None, outputs: Some(outputs), weights: Some(weights), layer, node, work };
         (site, Some(Arc::new(details)))
     }
 

@@ -199,6 +199,7 @@ impl Kernel {
             _ => operands.unknown(),
         };
         let details = Arc::new(CallDetails {
+            inputs: None,
             outputs: (!outputs.is_empty()).then(|| TensorList::new(&outputs, bytes_of(&outputs))),
             weights: (!weights.is_empty()).then(|| TensorList::new(&weights, weight_bytes)),
             layer: self.layer.clone(),

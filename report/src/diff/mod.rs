@@ -12,7 +12,7 @@ use crate::text::plain;
 use crate::view::{GroupBy, View};
 use indexmap::IndexMap;
 use noise::Sample;
-use opmeter_core::report::{Metric, Report, Row, Total, Value, WALL_CLOCK};
+use opmeter_core::report::{Metric, Report, Row, Total, Value, WALL_CLOCK, tokens_differ};
 use opmeter_core::work::is_of_work;
 use opmeter_core::{Result, fail, suggestion};
 
@@ -93,6 +93,7 @@ pub fn compare(old: &Report, new: &Report, options: &DiffOptions) -> Result<Diff
         unprofiled: unprofiled_runs(old, new),
     };
     diff.warnings.extend(mix_warning);
+    diff.warnings.extend(phases::tokens_that_differ(old, new));
     let pairs = metric_pairs(old, new, options, &mut diff.warnings)?;
 
     let mut rows = IndexMap::<_, [Option<&Row>; 2]>::new();
@@ -140,6 +141,9 @@ pub fn compare(old: &Report, new: &Report, options: &DiffOptions) -> Result<Diff
 fn unprofiled_runs(old: &Report, new: &Report) -> Option<[f64; 2]> {
     let has_one_phase = old.phases.len() == 1 && new.phases.len() == 1;
     let (old, new) = (old.totals.get(WALL_CLOCK)?.unprofiled?, new.totals.get(WALL_CLOCK)?.unprofiled?);
+    if tokens_differ(old.tokens_per_run(), new.tokens_per_run()) {
+        return None;
+    }
     match old.median.zip(new.median) {
         Some((old, new)) if has_one_phase => Some([old.to_f64(), new.to_f64()]),
         _ => Some([old.mean(), new.mean()]),

@@ -1,8 +1,9 @@
 //! What several models and phases mean for a comparison.
 
-use crate::phases::label;
+use crate::phases::{label, tokens_per_run};
+use crate::text::count;
 use crate::view::View;
-use opmeter_core::report::{Report, Row};
+use opmeter_core::report::{Report, Row, tokens_differ};
 use std::collections::HashMap;
 
 /// The average run is not comparable when the reports' runs are spread differently over their models and phases.
@@ -72,4 +73,12 @@ pub fn use_spread_within_phases(report: &mut Report, view: &View) {
             }
         }
     }
+}
+
+/// A row of llama.cpp takes any number of tokens, so it matches one that did more or less work.
+pub fn tokens_that_differ(old: &Report, new: &Report) -> Option<String> {
+    let (before, now) = (tokens_per_run(old)?, tokens_per_run(new)?);
+    tokens_differ(Some(before), Some(now)).then(|| {
+        format!("a run had {} tokens before, and has {} now, so the two did different work", count(before), count(now))
+    })
 }

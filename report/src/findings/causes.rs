@@ -1,6 +1,6 @@
 //! The one cause that a row's time is given to, and the most that removing it could win.
 
-use super::figures::{PhaseFigures, RowFigures};
+use super::figures::{LLAMA, PhaseFigures, RowFigures};
 use opmeter_core::report::{FindingKind, WorkKind};
 use opmeter_work::MOST_OF_ROOF;
 
@@ -20,6 +20,8 @@ const ONE_THREAD: f64 = 1.3;
 const AT_ROOF: f64 = 1.0 / 3.0;
 /// The share of the memory's bandwidth from which a row is taken to wait for that, although a cache could hold its data.
 const AT_SPEED_OF_MEMORY: f64 = 0.4;
+/// The share of the memory's bandwidth from which a product with quantised weights is taken to wait for that.
+const STREAMING: f64 = 0.6;
 /// A product below this share of one thread's roof has a poor kernel, however many threads it uses.
 const POOR_PRODUCT: f64 = 0.1;
 /// The share of a row's issue slots from which wrong guesses, or the front end, are its cause.
@@ -37,6 +39,10 @@ pub enum Cause {
     OtherArithmetic,
     Bandwidth,
     PoorProduct,
+    /// A product outside float32 that has only memory to wait for, and does not keep up with it.
+    SlowUnpacking,
+    /// A product outside float32 that is far slower than float32 could be, as attention in float16 often is in ggml.
+    PoorOtherProduct,
     /// An elementwise function such as `exp`, which counts as one operation and takes many.
     DearFunction,
     PoorLoop,
@@ -53,9 +59,13 @@ impl Cause {
             Self::IdleThreads => FindingKind::IdleThreads,
             Self::Arithmetic | Self::OtherArithmetic => FindingKind::ComputeBound,
             Self::Bandwidth => FindingKind::MemoryBound,
-            Self::PoorProduct | Self::DearFunction | Self::PoorLoop | Self::Mispredictions | Self::FrontEnd => {
-                FindingKind::BelowRoof
-            }
+            Self::PoorProduct
+            | Self::SlowUnpacking
+            | Self::PoorOtherProduct
+            | Self::DearFunction
+            | Self::PoorLoop
+            | Self::Mispredictions
+            | Self::FrontEnd => FindingKind::BelowRoof,
         }
     }
 
@@ -71,7 +81,13 @@ impl Cause {
             Self::IdleThreads => row.threads_used.map(|used| row.time * used.min(1.0) / f64::from(phase.threads)),
             Self::Arithmetic | Self::OtherArithmetic => row.memory_floor,
             Self::Bandwidth => row.compute_floor,
-            Self::Allocation | Self::PoorProduct | Self::DearFunction | Self::PoorLoop => floor(row),
+            Self::PoorOtherProduct => {
+                let in_float32 = row.flops.zip(phase.peaks).map(|(flops, peaks)| flops / peaks.gflops);
+                in_float32.map(|time| time.max(floor(row).unwrap_or(0.0)))
+            }
+            Self::Allocation | Self::PoorProduct | Self::SlowUnpacking | Self::DearFunction | Self::PoorLoop => {
+                floor(row)
+            }
             Self::Mispredictions | Self::FrontEnd => row.slots.map(|slots| {
                 let lost = if self == Self::FrontEnd { slots.front_end } else { slots.bad_speculation };
                 (row.time * (1.0 - lost / slots.all())).max(floor(row).unwrap_or(0.0))
@@ -163,10 +179,18 @@ fn verdict(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<Cause> {
     if is_at_roof && row.compute_floor > row.memory_floor {
         return Some(Cause::Arithmetic);
     }
+    if phase.executor == LLAMA && row.kind == WorkKind::OtherProduct && row.has_roof {
+        return Some(verdict_on_stream(row, phase, floor));
+    }
     if is_at_roof || is_at_speed_of_memory(row, phase) == Some(true) {
         return Some(Cause::Bandwidth);
     }
     match row.kind {
+        WorkKind::OtherProduct
+            if phase.executor == LLAMA && row.flops? / row.time < POOR_PRODUCT * phase.peaks?.gflops =>
+        {
+            Some(Cause::PoorOtherProduct)
+        }
         // Nothing says what such a kernel could reach, so a slow one gets no verdict.
         WorkKind::OtherProduct => {
             (row.flops? / row.time >= AT_ROOF * phase.peaks?.gflops).then_some(Cause::OtherArithmetic)
@@ -177,14 +201,21 @@ fn verdict(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<Cause> {
     }
 }
 
+/// For a matrix of weights outside float32 that is multiplied by a token or a few. Unpacking can limit it at speeds
+/// at which another row would be taken to wait for memory.
+fn verdict_on_stream(row: &RowFigures<'_>, phase: &PhaseFigures<'_>, floor: f64) -> Cause {
+    let memory = phase.peaks.and_then(|peaks| peaks.levels.last()).filter(|_| phase.is_far(row.level));
+    let from_memory = memory.zip(row.bytes).map_or(floor, |(memory, bytes)| bytes / memory.read);
+    if from_memory.max(floor) >= STREAMING * row.best_time { Cause::Bandwidth } else { Cause::SlowUnpacking }
+}
+
 /// A roof takes data to be in the nearest cache that could hold it. That is too kind when the last cache is shared with
 /// other programs, and to a product in a large model whose executor does not say which tensors are weights.
 fn is_at_speed_of_memory(row: &RowFigures<'_>, phase: &PhaseFigures<'_>) -> Option<bool> {
     let [.., last_cache, memory] = &phase.peaks?.levels[..] else { return None };
     let hides_weights = phase.executor == "tvm" && matches!(row.kind, WorkKind::Product | WorkKind::OtherProduct);
     let may_stream_weights = hides_weights && 2.0 * phase.bytes > last_cache.bytes? as f64;
-    let is_far = row.level == last_cache.name || row.level == memory.name;
-    let may_be_there = may_stream_weights || is_far && row.kind != WorkKind::Transcendental;
+    let may_be_there = may_stream_weights || phase.is_far(row.level) && row.kind != WorkKind::Transcendental;
     let from_memory = row.bytes? / memory.read;
     Some(may_be_there && from_memory >= AT_SPEED_OF_MEMORY * row.best_time && Some(from_memory) > row.compute_floor)
 }

@@ -4,7 +4,9 @@ use crate::disturbed::{has_like_calls, lost_time};
 use crate::overhead::is_too_short;
 use opmeter_core::executor::HOST_DEVICE;
 use opmeter_core::report::{Metric, ModelPhase, Number, Peaks, Report, Row, Total, WALL_CLOCK, WorkKind};
-use opmeter_core::work::{BYTES, FLOPS};
+use opmeter_core::work::{BYTES, FLOOR, FLOPS};
+
+pub const LLAMA: &str = opmeter_work::ggml::EXECUTOR;
 
 /// The names under which the bundled collectors count each thing.
 const CPU_TIME: [&str; 2] = ["task-clock", "os.cpu-time"];
@@ -58,6 +60,8 @@ pub struct RowFigures<'a> {
     pub weight_bytes: f64,
     pub compute_floor: Option<f64>,
     pub memory_floor: Option<f64>,
+    /// Whether one of its floors is a limit that it could come near.
+    pub has_roof: bool,
     pub level: &'a str,
     pub cycles: Option<f64>,
     pub instructions: Option<f64>,
@@ -150,6 +154,11 @@ impl<'a> PhaseFigures<'a> {
         })
     }
 
+    /// Whether the level with this name is the last cache or the memory.
+    pub fn is_far(&self, level: &str) -> bool {
+        self.peaks.is_some_and(|peaks| peaks.levels.iter().rev().take(2).any(|far| far.name == level))
+    }
+
     pub fn is_function(&self) -> bool {
         self.executor == "function"
     }
@@ -176,7 +185,7 @@ fn fit_short_rows_to_unprofiled(rows: &mut [RowFigures<'_>], clock: &Total) {
 }
 
 fn unprofiled_time(clock: &Total) -> Option<f64> {
-    clock.unprofiled.map(|runs| runs.median.map_or(runs.mean(), Number::to_f64))
+    clock.comparable_unprofiled().map(|runs| runs.median.map_or(runs.mean(), Number::to_f64))
 }
 
 /// The metrics of a report that the rules use.
@@ -233,6 +242,7 @@ impl<'a> Reader<'a> {
             weight_bytes: row.work.as_ref().map_or(0.0, |work| work.weight_bytes * calls),
             compute_floor: floor.and_then(|floor| floor.compute).map(|time| time * calls),
             memory_floor: floor.and_then(|floor| floor.memory).map(|time| time * calls),
+            has_roof: row.values.get(FLOOR).is_some_and(|floor| floor.mean.is_some()),
             level: floor.map_or("", |floor| &floor.level),
             cycles: figure(self.cycles),
             instructions: figure(self.instructions),

@@ -1,7 +1,7 @@
 //! The text of a finding: its rows, the evidence, the bound, and what to try.
 
 use super::causes::{Cause, Stake, floor};
-use super::figures::{PhaseFigures, RowFigures, Slots};
+use super::figures::{LLAMA, PhaseFigures, RowFigures, Slots};
 use crate::text::{count, size, time};
 use indexmap::{IndexMap, IndexSet};
 use opmeter_core::report::Finding;
@@ -104,8 +104,11 @@ impl Group<'_> {
     fn against_bandwidth(&self) -> Option<String> {
         let (rate, share) = (self.bandwidth()?, self.sum(|row| row.memory_floor)? / self.time);
         let (limit, level) = (count(rate / share), self.rows.first()?.level);
+        // The line on tokens gives the limit of memory alone, and the two must not seem to disagree.
+        let is_mixed = self.phase.executor == LLAMA && self.phase.is_far(level);
+        let allows = if is_mixed { "memory and the caches allow".into() } else { format!("{level} allows") };
         Some(format!(
-            "{} GB/s, {} of the {limit} GB/s that {level} allows on {}",
+            "{} GB/s, {} of the {limit} GB/s that {allows} on {}",
             count(rate),
             percent(share),
             self.threads()
@@ -148,8 +151,20 @@ impl Group<'_> {
                 count(self.gflops()?),
                 count(self.bandwidth()?),
             ),
-            Cause::Bandwidth => {
-                format!("That is {}{}.", self.against_bandwidth()?, self.against_memory().unwrap_or_default())
+            Cause::Bandwidth => format!(
+                "That is {}{}.{}",
+                self.against_bandwidth()?,
+                self.against_memory().unwrap_or_default(),
+                self.slowest_stream().unwrap_or_default()
+            ),
+            Cause::PoorOtherProduct => format!(
+                "That is only {} billion operations a second, where float32 could reach {} on {}.",
+                count(self.gflops()?),
+                count(self.phase.peaks?.gflops),
+                self.threads()
+            ),
+            Cause::SlowUnpacking => {
+                format!("That is only {}{}.", self.against_bandwidth()?, self.against_memory().unwrap_or_default())
             }
             Cause::PoorProduct | Cause::DearFunction | Cause::PoorLoop | Cause::Mispredictions | Cause::FrontEnd => {
                 self.sum(floor).filter(|&floor| floor > 0.0)?;
@@ -174,6 +189,16 @@ impl Group<'_> {
         let memory = self.phase.peaks?.levels.last()?;
         let is_nearer = self.rows.first()?.level != memory.name && self.bandwidth()? < 1.5 * memory.read;
         is_nearer.then(|| format!("; from memory, where the data may well be, {} GB/s can be read", count(memory.read)))
+    }
+
+    /// Under llama.cpp, where most of a run is one such finding: the row that is well behind the rest, after a space.
+    fn slowest_stream(&self) -> Option<String> {
+        let rate = |row: &RowFigures<'_>| row.bytes.unwrap_or(0.0) / row.time;
+        let usual_time = self.time / self.rows.len() as f64;
+        let slowest =
+            self.rows.iter().filter(|row| 4.0 * row.time >= usual_time).min_by(|a, b| rate(a).total_cmp(&rate(b)))?;
+        let is_behind = self.phase.executor == LLAMA && rate(slowest) < 0.8 * self.bandwidth()?;
+        is_behind.then(|| format!(" The slowest is `{}`, at {} GB/s.", slowest.name, count(rate(slowest))))
     }
 
     /// What the PMU adds to a verdict, after a space.
@@ -228,7 +253,8 @@ fn removal(cause: Cause) -> &'static str {
         Cause::IdleThreads => "Using every thread",
         Cause::Arithmetic | Cause::OtherArithmetic => "Less arithmetic",
         Cause::Bandwidth => "Fewer bytes",
-        Cause::PoorProduct | Cause::DearFunction | Cause::PoorLoop => "A kernel at the roof",
+        Cause::PoorProduct | Cause::SlowUnpacking | Cause::DearFunction | Cause::PoorLoop => "A kernel at the roof",
+        Cause::PoorOtherProduct => "A kernel at that rate",
         Cause::Mispredictions => "Branches that can be predicted",
         Cause::FrontEnd => "Code that the CPU can fetch in time",
     }
@@ -237,6 +263,25 @@ fn removal(cause: Cause) -> &'static str {
 fn advice(cause: Cause, phase: &PhaseFigures<'_>, group: &Group<'_>) -> &'static str {
     let is_mostly_weights = group.sum(|row| Some(2.0 * row.weight_bytes)) > group.sum(|row| row.bytes);
     match (cause, phase.executor) {
+        (Cause::SlowUnpacking, _) => {
+            "Unpacking the weights takes longer than reading them, so more threads should help. That is quickest for Q8_0 and Q4_0, in a build with this CPU's vector instructions."
+        }
+        (Cause::PoorOtherProduct, _) => {
+            "Check that the build has this CPU's vector instructions. For attention, try with flash attention and without."
+        }
+        (Cause::SmallCalls, LLAMA) => "Try several sequences at once, or speculative decoding.",
+        (Cause::DataMovement, LLAMA) => "Try flash attention, which needs fewer copies.",
+        (Cause::Arithmetic | Cause::OtherArithmetic, LLAMA) => {
+            "Try more threads, a smaller model, or reusing the prompt's cache."
+        }
+        (Cause::Bandwidth, LLAMA) if is_mostly_weights => {
+            "Try a tighter quantisation; or several sequences at once or speculative decoding, which read each weight once for several tokens."
+        }
+        (Cause::Bandwidth, LLAMA) => "Try flash attention, a quantised KV cache, or a shorter context.",
+        (Cause::PoorProduct, LLAMA) => "Try quantised weights, or a larger batch.",
+        (Cause::DearFunction | Cause::PoorLoop, LLAMA) => {
+            "Small and elementwise operators seldom come near the roof, even in a build with this CPU's vector instructions."
+        }
         (Cause::SmallCalls, "function") => "Give each call more to do.",
         (Cause::SmallCalls, "tvm") => {
             "Try a pipeline that fuses operators, such as \"zero\", fixed shapes, or a larger batch."

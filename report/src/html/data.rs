@@ -7,6 +7,7 @@ use crate::phases::weight;
 use crate::phases::{is_sweep, label, model_name, phase_name};
 use crate::table::unprofiled_run;
 use crate::text::{left_out, plain, primary, unprofiled};
+use crate::tokens;
 use crate::view::View;
 use indexmap::IndexMap;
 use opmeter_core::report::{Finding, Metric, ModelPhase, Peaks, Report, Row, Runs, Total, WALL_CLOCK};
@@ -42,6 +43,8 @@ struct Section {
     counted_runs: Option<u64>,
     left_out: String,
     unprofiled: Option<String>,
+    /// A line for each of its phases that has tokens.
+    tokens: Vec<String>,
     threads: Option<u32>,
 }
 
@@ -62,6 +65,7 @@ impl<'a> Page<'a> {
         let mut whole = Section::of(&report.metrics, &report.rows, &report.totals, report.runs);
         let first_threads = report.phases.first().and_then(|phase| phase.threads);
         whole.threads = first_threads.filter(|_| report.phases.iter().all(|phase| phase.threads == first_threads));
+        whole.tokens = report.phases.iter().filter_map(|phase| tokens::line(report, phase)).collect();
         let phases = if report.phases.len() > 1 { &report.phases[..] } else { &[] };
         let lead = primary(report).map(|lead| &report.metrics[lead].name);
         let sort = view.sort.as_deref();
@@ -92,6 +96,7 @@ impl Section {
             counted_runs: runs.map(|runs| runs.counted),
             left_out: runs.map(left_out).unwrap_or_default().join(", "),
             unprofiled: totals.get(WALL_CLOCK).and_then(unprofiled),
+            tokens: Vec::new(),
             threads: None,
         }
     }
@@ -101,7 +106,7 @@ impl<'a> Phase<'a> {
     fn of(report: &Report, phase: &'a ModelPhase) -> Self {
         let section = Section::of(&report.metrics, &phase.rows, &phase.totals, Some(phase.runs));
         Self {
-            section: Section { threads: phase.threads, ..section },
+            section: Section { threads: phase.threads, tokens: Vec::from_iter(tokens::line(report, phase)), ..section },
             model: model_name(phase),
             phase: phase_name(phase),
             label: label(phase),

@@ -5,7 +5,7 @@ use crate::order::FILTERED;
 use crate::overhead::is_too_short;
 use crate::text::{has_overlap, tensors};
 use indexmap::IndexMap;
-use opmeter_core::report::{Metric, Number, Row, RowWork, Status, Tensors, Total, WorkKind};
+use opmeter_core::report::{Metric, Number, Row, Status, Tensors, Total, WorkKind};
 use opmeter_core::work::{FLOOR, is_stated};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -123,8 +123,9 @@ enum Limit {
 }
 
 impl Limit {
-    fn of(work: &RowWork) -> Option<Self> {
-        let Some(floor) = work.floor.as_ref().filter(|_| work.kind != WorkKind::OtherProduct) else {
+    fn of(row: &Row) -> Option<Self> {
+        let (work, has_roof) = (row.work.as_ref()?, row.values.get(FLOOR).is_some_and(|floor| floor.mean.is_some()));
+        let Some(floor) = work.floor.as_ref().filter(|_| has_roof || work.kind != WorkKind::OtherProduct) else {
             return Some(Self::Unmeasured);
         };
         if floor.memory > floor.compute {
@@ -145,7 +146,7 @@ impl PageRow {
             layer: row.layer.clone(),
             outputs: row.outputs.as_ref().and_then(PageTensors::of),
             weights: row.weights.as_ref().and_then(PageTensors::of),
-            limit: row.work.as_ref().and_then(Limit::of),
+            limit: Limit::of(row),
             is_rest: row.name == FILTERED,
             is_disturbed: is_disturbed(row, totals),
             ..Self::default()

@@ -6,6 +6,7 @@ use crate::disturbed::is_disturbed;
 use crate::overhead::is_too_short;
 use crate::phases::{is_sweep, label};
 use crate::text::{count, has_overlap, left_out, plain, primary, quantity, time, unprofiled};
+use crate::tokens;
 use crate::view::View;
 use indexmap::IndexSet;
 use opmeter_core::report::{Metric, Report, Row, Status, WALL_CLOCK};
@@ -20,6 +21,7 @@ pub fn lines(report: &Report, view: &View, is_function: bool) -> Vec<String> {
         lines.extend(only.totals.get(WALL_CLOCK).and_then(unprofiled).map(|text| format!("Unprofiled: {text}")));
     }
 
+    lines.extend(report.phases.iter().filter_map(|phase| tokens::line(report, phase)));
     lines.extend(work::lines(report, is_function));
 
     let mut simulated = Vec::new();
@@ -68,17 +70,25 @@ fn key(report: &Report, view: &View, is_function: bool) -> String {
     }
     let values = || rows.iter().flat_map(|row| row.values.values());
 
-    let mut sentences = vec![if is_function {
-        "Values are for one call."
+    let is_per_token = view.per_token && report.phases.iter().any(|phase| phase.tokens.is_some());
+    let unit = if is_per_token { "token" } else { "run" };
+    let of_calls = "Mean, Median, p99, Min and Max are for one call";
+    let meaning = if is_function {
+        "Values are for one call.".into()
     } else if has_phases && view.is_by_runs() {
-        "The first table is of whole runs. In the second, values are each group's part of the average run; Mean, Median, p99, Min and Max are for one call."
+        format!(
+            "The first table is of whole runs. In the second, values are each group's part of the average {unit}; {of_calls}."
+        )
     } else if is_sweep(report) {
-        "The first table is of whole runs. In the second, values are for one run, without nested calls."
+        "The first table is of whole runs. In the second, values are for one run, without nested calls.".into()
     } else if has_phases {
-        "The first table is of whole runs. In the others, values are for one run, without nested calls; Mean, Median, p99, Min and Max are for one call, with them."
+        format!(
+            "The first table is of whole runs. In the others, values are for one {unit}, without nested calls; {of_calls}, with them."
+        )
     } else {
-        "Values are for one run, without nested calls; Mean, Median, p99, Min and Max are for one call, with them."
-    }];
+        format!("Values are for one {unit}, without nested calls; {of_calls}, with them.")
+    };
+    let mut sentences = vec![meaning.as_str()];
     if values()
         .map(|value| value.status)
         .chain(totals.iter().map(|total| total.status))

@@ -13,7 +13,7 @@ pub use summary::unprofiled_run;
 
 use crate::findings;
 use crate::overhead::is_too_short;
-use crate::phases::{as_report, label};
+use crate::phases::{as_report, label, tokens_per_run};
 use crate::text::{grid, printable, wrap};
 use crate::view::View;
 use cells::{Body, single_calls};
@@ -36,7 +36,7 @@ pub fn render(report: &Report, view: &View) -> String {
             Some(scaling) => body.add(scaling),
             None => add_each_phase(&mut body, report, view),
         },
-        _ => body.add(rows::render(report, view)),
+        _ => body.add(rows::render(report, view, tokens_per_run(report))),
     }
 
     let mut text = body.text;
@@ -65,7 +65,7 @@ fn add_each_phase(body: &mut Body, report: &Report, view: &View) {
         body.is_cut = true;
     }
     for phase in phases {
-        let mut table = rows::render(&as_report(report, phase), view);
+        let mut table = rows::render(&as_report(report, phase), view, phase.tokens_per_run());
         let what = if phase.runs.counted == 0 { ", summed over all calls outside runs" } else { "" };
         table.text.insert_str(0, &wrap(&format!("{}{what}:", label(phase)), view.width));
         body.add(table);

@@ -9,20 +9,22 @@ use crate::overhead::is_too_short;
 use crate::phases::counted_runs;
 use crate::text::{count, grid, has_overlap, primary, printable, tensors};
 use crate::view::View;
-use opmeter_core::report::{Number, Report, Row, WALL_CLOCK};
+use opmeter_core::report::{Metric, Number, Report, Row, Status, WALL_CLOCK};
 use opmeter_core::work::{FLOOR, OUTPUT_BYTES, is_of_work};
 use unicode_width::UnicodeWidthStr;
 
 /// Past this many rows, the rest are folded into one.
 const MOST_ROWS: usize = 25;
 
-pub fn render(report: &Report, view: &View) -> Body {
+pub fn render(report: &Report, view: &View, tokens_per_run: Option<f64>) -> Body {
     let report = &*fold_growing_shapes(report);
     let lead = primary(report);
     let sorted_by = view.sort.as_ref().or(lead.map(|lead| &report.metrics[lead].name));
     let order = sorted_by.and_then(|name| Order::named(report, name).ok());
     let has_op_in_names = report.rows.iter().any(|row| row.name != row.op) && report.rows.iter().all(is_layer_and_op);
-    let lines = Lines { report, lead, order, has_op_in_names, runs: counted_runs(report).max(1) as f64 };
+    let parts_of_a_run = tokens_per_run.filter(|_| view.per_token).unwrap_or(1.0);
+    let runs = counted_runs(report).max(1) as f64;
+    let lines = Lines { report, lead, order, has_op_in_names, runs, parts_of_a_run };
     // A view has sorted the rows already, but a row with a range is new.
     let sorted: Vec<&Row> = match &lines.order {
         Some(order) => order.greatest_first(&report.rows).into_iter().map(|place| &report.rows[place]).collect(),
@@ -77,9 +79,21 @@ struct Lines<'a> {
     /// The operators then get no column, and the names get its width.
     has_op_in_names: bool,
     runs: f64,
+    /// What the values of a run are divided by: its tokens, or 1.
+    parts_of_a_run: f64,
 }
 
 impl Lines<'_> {
+    fn count(&self, calls: f64) -> String {
+        count(calls / self.runs / self.parts_of_a_run)
+    }
+
+    /// A metric's figure for one run, as it is shown.
+    fn shown(&self, figure: Option<f64>, status: Status, metric: &Metric) -> String {
+        let parts = if metric.is_additive() { self.parts_of_a_run } else { 1.0 };
+        marked(figure.map(|figure| figure / parts), status, metric)
+    }
+
     fn columns(&self) -> Vec<Column> {
         let mut columns = vec![Column::Name, Column::Op];
         columns.extend(self.lead.map(Column::Metric));
@@ -158,7 +172,7 @@ impl Lines<'_> {
             Column::Op => printable(&row.op),
             Column::Percent => self.percent(figure),
             Column::Device => printable(&row.device),
-            Column::Count => count(row.calls as f64 / self.runs),
+            Column::Count => self.count(row.calls as f64),
             Column::Mean => mean.clone(),
             Column::Median => median.clone(),
             Column::P99 => p99.clone(),
@@ -174,7 +188,7 @@ impl Lines<'_> {
                     true if is_too_short(&row.values[metric]) => "*",
                     _ => "",
                 };
-                format!("{mark}{}", marked(figure(metric), row.values[metric].status, &metrics[metric]))
+                format!("{mark}{}", self.shown(figure(metric), row.values[metric].status, &metrics[metric]))
             }
         };
         self.columns().into_iter().map(cell).collect()
@@ -185,10 +199,10 @@ impl Lines<'_> {
         let cell = |column: Column| match column {
             Column::Name => name.into(),
             Column::Percent => self.percent(&figure),
-            Column::Count => calls.map(|calls| count(calls / self.runs)).unwrap_or_default(),
+            Column::Count => calls.map(|calls| self.count(calls)).unwrap_or_default(),
             Column::Metric(place) => match (&self.report.metrics[place], figure(place)) {
                 (metric, None) if !metric.is_additive() && metric.reason.is_none() => String::new(),
-                (metric, figure) => marked(figure, self.report.totals[place].status, metric),
+                (metric, figure) => self.shown(figure, self.report.totals[place].status, metric),
             },
             _ => String::new(),
         };

@@ -31,7 +31,7 @@ pub fn of_runs(statistic: Option<Number>, total: &Total, metric: &Metric) -> Str
 /// The nanoseconds of a typical run with the hooks off: the median where the profiled runs have one too, or the mean.
 pub fn unprofiled_run(phase: &ModelPhase) -> Option<f64> {
     let total = phase.totals.get(WALL_CLOCK)?;
-    let latency = total.unprofiled?;
+    let latency = total.comparable_unprofiled()?;
     Some(total.median.and(latency.median).map_or(latency.mean(), Number::to_f64))
 }
 

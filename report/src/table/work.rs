@@ -41,7 +41,7 @@ fn coverage(report: &Report) -> Option<String> {
 fn roof_coverage(report: &Report) -> Option<String> {
     let share =
         covered(report, FLOOR).filter(|&share| Some(share) < covered(report, FLOPS) && !report.peaks.is_empty())?;
-    Some(format!("{share}% has a roof, which products outside float32 and calls on other devices lack"))
+    Some(format!("{share}% has a roof, which most products outside float32 and calls on other devices lack"))
 }
 
 fn live_peak(report: &Report) -> Option<String> {

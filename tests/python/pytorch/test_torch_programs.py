@@ -104,7 +104,7 @@ model(inputs)
 
 def test_a_report_for_each_session_leaves_pytorch_to_record():
     done = module("-c", "import torch; torch.nn.Tanh()(torch.ones(2))", status=1)
-    assert "for PyTorch, use `opmeter record" in done.stderr
+    assert "for PyTorch and llama.cpp, use `opmeter record" in done.stderr
 
 
 def test_run_sends_a_saved_model_to_record():

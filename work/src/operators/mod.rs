@@ -1,5 +1,6 @@
 //! The work of one call, from its operator and the types of its tensors. `docs/explain.md` lists the formulas.
 
+pub mod ggml;
 mod onnx;
 mod operands;
 mod rules;

@@ -42,7 +42,7 @@ function drawSummary() {
   const { overhead = null, unit } = section.metrics[choice.metric] ?? {};
   byId("answer").textContent = answer();
   byId("filters").replaceChildren(...filtersInWords());
-  byId("runs").textContent = runsInWords(section);
+  byId("runs").textContent = [runsInWords(section), ...section.tokens.map(line => `${line}.`)].join(" ");
   byId("unprofiled").textContent = section.unprofiled ? `Unprofiled: ${section.unprofiled}.` : "";
   byId("overhead").textContent = overhead === null ? "" : `Overhead: an empty call reads ${quantity(overhead, unit)}.`;
 }
