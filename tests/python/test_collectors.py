@@ -293,6 +293,9 @@ def test_the_executors_own_threads_call_it_while_other_python_threads_run():
 def test_a_program_may_end_while_another_thread_is_in_a_hook():
     program = """
         import atexit, itertools, threading, time
+        # With or without opmeter, TVM aborts if a thread is still in its call after the last `atexit` function.
+        has_returned = threading.Event()
+        atexit.register(has_returned.wait)
         atexit.register(lambda: print(measure().rows[0]["values"]["n"]["mean"]))
         import opmeter
         counter = opmeter.counter("n", itertools.count().__next__)
@@ -306,7 +309,7 @@ def test_a_program_may_end_while_another_thread_is_in_a_hook():
                 print("left")
             return 0
         profiler = opmeter.tvm.attach(vm, collectors=opmeter.counter("slow", slow))
-        threading.Thread(target=lambda: (vm["main"](*inputs), time.sleep(100)), daemon=True).start()
+        threading.Thread(target=lambda: (vm["main"](*inputs), has_returned.set(), time.sleep(100)), daemon=True).start()
         atexit.register(is_inside.wait)
     """
     done = run(sys.executable, "-c", textwrap.dedent(program), env={"PYTHONPATH": Path(__file__).parent})
