@@ -5,8 +5,10 @@ use crate::support::*;
 use opmeter::report::{Number, Report, Status};
 use opmeter::sdk::{DType, Role, Tensor};
 use opmeter::{Config, FunctionOptions, Profiler, profile_function};
+use std::os::unix::thread::JoinHandleExt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::{Duration, Instant};
 
 pub const TESTS: &[Test] = tests![
     a_thousand_fresh_pages_are_a_thousand_faults_and_the_neighbour_has_none,
@@ -18,6 +20,7 @@ pub const TESTS: &[Test] = tests![
     under_a_real_seccomp_filter_durations_and_os_metrics_still_come,
     a_forked_child_does_nothing_and_is_not_counted,
     the_os_collector_sees_memory_and_bytes_but_not_its_own_reads,
+    os_cpu_time_has_a_running_workers_time_in_the_call_that_it_ran_in,
     a_missing_libpapi_is_a_note_with_the_remedy,
     a_libpapi_that_does_not_know_the_cpu_is_a_note_with_the_remedy,
     on_a_real_pmu_both_read_paths_count_a_loop_and_caches_miss,
@@ -272,6 +275,41 @@ fn the_os_collector_sees_memory_and_bytes_but_not_its_own_reads() {
             < 0.1)
     );
     assert!(median(&report, "sleep", "os.context-switches") >= 1.0);
+}
+
+/// The calls are far shorter than a tick of the scheduler, at which the kernel would add up the worker's time by itself.
+fn os_cpu_time_has_a_running_workers_time_in_the_call_that_it_ran_in() {
+    let worker = std::thread::spawn(|| {
+        loop {
+            std::hint::spin_loop();
+        }
+    });
+    let mut clock = 0;
+    // SAFETY: the thread never ends, and `clock` is writable.
+    assert_eq!(unsafe { libc::pthread_getcpuclockid(worker.as_pthread_t(), &mut clock) }, 0);
+    let workers_time = || {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: `time` is writable.
+        assert_eq!(unsafe { libc::clock_gettime(clock, &mut time) }, 0);
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    };
+
+    // Whatever the load, the worker ran in a call for as long as it ran around it, less the time outside the call.
+    let mut least = Duration::ZERO;
+    let report = one_run(config("os.cpu-time"), |profiler| {
+        for _ in 0..200 {
+            let (began, before, mut inside) = (Instant::now(), workers_time(), Duration::ZERO);
+            call(profiler, "sleep", || {
+                let entered = Instant::now();
+                std::thread::sleep(Duration::from_micros(200));
+                inside = entered.elapsed();
+            });
+            let around = workers_time() - before;
+            least += around.saturating_sub(began.elapsed() - inside);
+        }
+    });
+    let counted = own(&report, "sleep", "os.cpu-time") as f64;
+    assert!(counted >= 0.9 * least.as_nanos() as f64, "{counted} ns, where the worker alone ran for {least:?}");
 }
 
 fn a_missing_libpapi_is_a_note_with_the_remedy() {

@@ -1,8 +1,10 @@
 //! What the operating system knows about the process. None of it needs `perf_event_open`.
 
+mod cpu_clock;
 mod peak;
 mod proc_file;
 
+use cpu_clock::CpuClock;
 use opmeter_sdk::{Aggregation, Call, Collector, Metric, Need, Reader, Result, Scope, Setup, Slot};
 use peak::PeakReader;
 use proc_file::ProcFile;
@@ -41,6 +43,7 @@ pub struct Os([bool; 8]);
 /// One thread's open files.
 pub struct OsReader {
     wanted: [bool; 8],
+    cpu_clock: Option<CpuClock>,
     statm: Option<ProcFile>,
     io: Option<ProcFile>,
     heap: Option<Mallinfo>,
@@ -83,6 +86,7 @@ impl Collector for Os {
         let open = |is_wanted: bool, path| is_wanted.then(|| ProcFile::open(path).ok()).flatten();
         Ok(OsReader {
             wanted,
+            cpu_clock: wanted[CPU_TIME].then(CpuClock::default),
             statm: open(wanted[RESIDENT], STATM),
             io: open(wanted[READ] || wanted[WRITTEN], IO),
             heap: mallinfo().filter(|_| wanted[HEAP]),
@@ -106,14 +110,6 @@ fn mallinfo() -> Option<Mallinfo> {
 }
 
 impl OsReader {
-    fn read_clock(&self, slots: &mut [Slot]) {
-        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: `time` is writable.
-        if self.wanted[CPU_TIME] && unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) } == 0 {
-            slots[CPU_TIME].set(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64);
-        }
-    }
-
     fn read_the_rest(&mut self, slots: &mut [Slot]) -> Result<()> {
         if let Some(io) = &self.io {
             let own_bytes = self.own_bytes;
@@ -145,6 +141,9 @@ impl OsReader {
 impl Reader for OsReader {
     fn prepare(&mut self, pass: u32) -> Result<()> {
         self.peak = (pass == PEAK_PASS).then(PeakReader::default);
+        if let Some(clock) = &mut self.cpu_clock {
+            clock.list_threads();
+        }
         self.statm.iter_mut().chain(&mut self.io).try_for_each(ProcFile::reopen_if_closed)
     }
 
@@ -153,7 +152,9 @@ impl Reader for OsReader {
             return peak.start();
         }
         self.read_the_rest(slots)?;
-        self.read_clock(slots);
+        if let Some(time) = self.cpu_clock.as_ref().and_then(CpuClock::at_start) {
+            slots[CPU_TIME].set(time);
+        }
         Ok(())
     }
 
@@ -162,7 +163,9 @@ impl Reader for OsReader {
             slots[PEAK].set(peak.stop()?);
             return Ok(());
         }
-        self.read_clock(slots);
+        if let Some(time) = self.cpu_clock.as_ref().and_then(CpuClock::at_stop) {
+            slots[CPU_TIME].set(time);
+        }
         self.read_the_rest(slots)
     }
 
