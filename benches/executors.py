@@ -1,6 +1,5 @@
-"""Benchmarks under TVM, and the regression gate's error rates. `scripts/bench` runs them."""
+"""Benchmarks under TVM. `scripts/bench` runs them."""
 
-import json
 import statistics
 import subprocess
 import sys
@@ -12,9 +11,6 @@ from typing import Any
 import numpy as np
 from timing import SAMPLE, interleave, ratio_of_halves, show
 
-import opmeter
-
-MODEL = Path(__file__).parents[1] / "examples/model.onnx"
 # An instrument that does nothing, and the floor that the others are taken against.
 HELPERS = """
 #include <time.h>
@@ -92,34 +88,11 @@ def bench_tvm_model(path: str) -> None:
     show("MiniLM in TVM with duration / no profiler", ratio_of_halves(rounds), "", None)
 
 
-def bench_gate(folder: Path, command: str) -> None:
-    def profile() -> opmeter.Report:
-        arguments = ["run", str(MODEL), "-e", "duration", "--runs", "30", "-o", str(folder / "r.json")]
-        subprocess.run([command, *arguments], check=True, capture_output=True)
-        return opmeter.Report.load(folder / "r.json")
-
-    def slower(report: opmeter.Report) -> opmeter.Report:
-        data = json.loads(report.json())
-        value = next(row for row in data["rows"] if row["name"] == "attn.softmax")["values"]["duration"]
-        value.update(self=int(1.5 * value["self"]), run_stddev=1.5 * value["run_stddev"])
-        return opmeter.Report.from_json(json.dumps(data))
-
-    pairs = [(profile(), profile()) for _ in range(100)]
-    alarms = sum(bool(old.diff(new, threshold=10).regressions) for old, new in pairs)
-    found = sum(
-        any(it["name"] == "attn.softmax" for it in old.diff(slower(new), threshold=10).regressions)
-        for old, new in pairs
-    )
-    print(f"The gate at 10%, in 100 pairs: {alarms} false alarms; a row made 50% slower found {found} times")
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         match sys.argv[1:]:
             case ["tvm", model]:
                 bench_tvm(Path(temporary))
                 bench_tvm_model(model)
-            case ["gate", command]:
-                bench_gate(Path(temporary), command)
             case _:
                 sys.exit("run this through scripts/bench")

@@ -8,5 +8,6 @@ mod entries;
 mod function;
 mod host;
 mod python;
+mod python_compare;
 mod python_ort;
 mod python_torch;

@@ -2,13 +2,14 @@
 //! so this is no public interface, and it is not in `opmeter.h`.
 
 use crate::boundary::{owned_text, required};
-use facade::{Config, DiffOptions, Error, ErrorKind, Format, FunctionOptions, Report, ReportExt, Result, View};
+use facade::{Config, Error, ErrorKind, Format, FunctionOptions, Report, ReportExt, Result, View};
 use opmeter_cli::{Invocation, Python};
 use opmeter_core::executor::HOST_DEVICE;
 use opmeter_core::{ALL_CPUS, Settings, Subject, split_metrics};
 use opmeter_job::{Control, Destinations, Job};
 use opmeter_ort::{Attached, SessionHandle};
 use opmeter_report::tvm::TvmReport;
+use opmeter_report::{DiffChoices, RenderedDiff};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::ffi::{OsString, c_char};
@@ -75,13 +76,9 @@ enum Request {
     Diff {
         old: String,
         new: String,
-        metrics: Vec<String>,
-        by: Option<String>,
-        depth: Option<usize>,
-        fold: bool,
-        phase: Option<String>,
-        threshold: f64,
+        choices: DiffChoices,
     },
+    Compare(crate::python_compare::Request),
     Tvm {
         report: String,
         table: Option<[bool; 3]>,
@@ -253,21 +250,10 @@ fn answer(request: Request, callback: Option<Callback>) -> Result<Value> {
             job.deliver(&Report::from_json(&report)?, &View::new(), 1).into_result()?;
             Value::Null
         }
-        Request::Diff { old, new, metrics, by, depth, fold, phase, threshold } => {
-            let mut options = DiffOptions::new().metrics(metrics).threshold(threshold);
-            if let Some(by) = by {
-                options = options.by(by.parse()?);
-            }
-            if let Some(depth) = depth {
-                options = options.depth(depth);
-            }
-            options = options.fold(fold);
-            if let Some(phase) = phase {
-                options = options.phase(&phase);
-            }
-            let diff = Report::from_json(&old)?.diff(&Report::from_json(&new)?, &options)?;
-            json!({"text": diff.to_string(), "changes": diff.changes, "warnings": diff.warnings})
+        Request::Diff { old, new, choices } => {
+            json!(RenderedDiff::of(&Report::from_json(&old)?.diff(&Report::from_json(&new)?, &choices.options()?)?))
         }
+        Request::Compare(request) => request.answer()?,
         Request::Tvm { report, table } => {
             let report: TvmReport = serde_json::from_str(&report)
                 .map_err(|why| Error::new(ErrorKind::Report, format!("cannot read TVM's report: {why}")))?;

@@ -1,6 +1,7 @@
 //! The command line.
 
-use crate::flags::{Collectors, Grouping, Output};
+use crate::flags::{Collectors, Output};
+use crate::gate::Gate;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use opmeter_report::findings::FindingsFormat;
 use std::path::PathBuf;
@@ -27,7 +28,9 @@ pub enum Command {
     Report(Report),
     /// Say why a report's model is slow, and what to try
     Explain(Explain),
-    /// Compare two reports
+    /// Run two ONNX models in turns, and say what changed
+    Compare(Box<crate::run::Compare>),
+    /// Say what changed between two reports
     Diff(Diff),
     /// Write or check a collector
     #[command(subcommand)]
@@ -87,25 +90,11 @@ pub struct Diff {
     /// Compare only these metrics
     #[arg(short = 'e', long, value_name = "METRIC,...")]
     pub metrics: Vec<String>,
-    /// Exit with 1 when a row or the total really grew by more than this
-    #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
-    pub fail_above: Option<f64>,
-    #[command(flatten)]
-    pub grouping: Grouping,
     /// Keep only the runs of this phase, model or MODEL/PHASE
     #[arg(long, value_name = "NAME")]
     pub phase: Option<String>,
-    /// Show every row
-    #[arg(long)]
-    pub all: bool,
-}
-
-fn percent(text: &str) -> Result<f64, &'static str> {
-    text.trim_end_matches('%')
-        .parse()
-        .ok()
-        .filter(|percent| (0.0..f64::INFINITY).contains(percent))
-        .ok_or("it must be a percentage from 0 up")
+    #[command(flatten)]
+    pub gate: Gate,
 }
 
 #[derive(Subcommand)]

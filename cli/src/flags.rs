@@ -36,12 +36,25 @@ impl Collectors {
 }
 
 #[derive(Args)]
-pub struct Measure {
+pub struct Metrics {
     /// The metrics to measure; `opmeter list` shows them [default: $OPMETER_METRICS, or what works here]
     #[arg(short = 'e', long, value_name = "METRIC,...")]
     metrics: Vec<String>,
     #[command(flatten)]
     collectors: Collectors,
+}
+
+impl Metrics {
+    pub fn config(&self) -> Config {
+        let config = self.collectors.config();
+        if self.metrics.is_empty() { config } else { config.metrics(&self.metrics) }
+    }
+}
+
+#[derive(Args)]
+pub struct Measure {
+    #[command(flatten)]
+    metrics: Metrics,
     /// Fail when a metric cannot be counted
     #[arg(long)]
     strict: bool,
@@ -55,10 +68,7 @@ pub struct Measure {
 
 impl Measure {
     pub fn config(&self) -> Config {
-        let mut config = self.collectors.config();
-        if !self.metrics.is_empty() {
-            config = config.metrics(&self.metrics);
-        }
+        let mut config = self.metrics.config();
         let settings = config.settings();
         settings.keep_calls = self.keep_calls;
         settings.strict = self.strict.then_some(true);
@@ -82,10 +92,10 @@ pub struct Grouping {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Output")]
 pub struct Output {
-    /// What to print: table, json, csv, html, trace, tvm-json, tvm-csv or tvm-table [default: table]
+    /// What to print: table, json, csv, html, markdown, trace, tvm-json, tvm-csv or tvm-table [default: table]
     #[arg(long)]
     pub format: Option<Format>,
-    /// Also save to this file, in the format of its extension: .json .csv .html .trace.json .txt .tvm.json .tvm.csv .tvm.txt
+    /// Also save to this file, in the format of its extension: .json .csv .html .md .pb.gz .trace.json .txt .tvm.json .tvm.csv .tvm.txt
     #[arg(short, long, value_name = "FILE")]
     pub output: Vec<PathBuf>,
     #[command(flatten)]

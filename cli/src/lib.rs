@@ -3,6 +3,7 @@
 mod args;
 mod doctor;
 mod flags;
+mod gate;
 mod invocation;
 mod list;
 mod output;
@@ -48,10 +49,10 @@ pub fn main(arguments: Vec<OsString>, invocation: &Invocation) -> u8 {
     1
 }
 
-/// `run`, `record` and `explain` were no commands of the first release's `python -m opmeter`, so a script of that name wins.
+/// Some of these were no commands of the first release's `python -m opmeter`, so a script of that name wins.
 fn starts_with_command(arguments: &[OsString]) -> bool {
     match arguments.first().and_then(|word| word.to_str()) {
-        Some(word @ ("run" | "record" | "explain")) => !Path::new(word).is_file(),
+        Some(word @ ("run" | "record" | "explain" | "compare")) => !Path::new(word).is_file(),
         Some("list" | "doctor" | "report" | "diff" | "plugin") => true,
         _ => false,
     }
@@ -66,6 +67,7 @@ fn dispatch(arguments: &[OsString], invocation: &Invocation) -> Result<u8> {
         Command::Doctor(doctor) => doctor::doctor(&doctor),
         Command::Report(report) => reports::report(report),
         Command::Explain(explain) => reports::explain(explain),
+        Command::Compare(compare) => run::compare(*compare, invocation),
         Command::Diff(diff) => reports::diff(diff),
         Command::Plugin(PluginCommand::New { dir, lang }) => plugin::new(&dir, lang),
         Command::Plugin(PluginCommand::Check { lib, timeout, only: None }) => {

@@ -18,12 +18,12 @@ pub enum Stream {
 
 impl Stream {
     /// A closed pipe means that the reader has what it wants.
-    pub fn print(self, text: &str) -> Result<()> {
+    pub fn print(self, text: impl AsRef<[u8]>) -> Result<()> {
         let (mut stream, name): (Box<dyn Write>, _) = match self {
             Self::Stdout => (Box::new(std::io::stdout().lock()), "output"),
             Self::Stderr => (Box::new(std::io::stderr().lock()), "error"),
         };
-        match stream.write_all(text.as_bytes()).and_then(|()| stream.flush()) {
+        match stream.write_all(text.as_ref()).and_then(|()| stream.flush()) {
             Err(why) if why.kind() == ErrorKind::BrokenPipe => Ok(()),
             result => result.with_context(|| format!("cannot write to standard {name}")),
         }
@@ -79,11 +79,12 @@ pub fn deliver(
     job: &Job,
     output: &Output,
     report: &Report,
-    render: impl Fn(Format, &View) -> opmeter::Result<String>,
+    render: impl Fn(Format, &View) -> opmeter::Result<Vec<u8>>,
 ) -> Result<()> {
     let every_row = output.view().all_rows(true);
     let saved = job.deliver_with(|format| render(format, &every_row), 1).into_result();
-    let printed = print(&render(format_to_print(job, output), &Stream::Stdout.view(output).hide_notes())?);
+    let printed =
+        Stream::Stdout.print(render(format_to_print(job, output), &Stream::Stdout.view(output).hide_notes())?);
     for note in report.notes.iter().chain(&output.view().notes(report)) {
         tell("note", note);
     }

@@ -3,9 +3,9 @@
 use crate::args;
 use crate::output::{Stream, deliver, print, tell};
 use anyhow::Result;
-use opmeter::{DiffOptions, Format, Report, ReportExt, View};
+use opmeter::{Format, Report, ReportExt, View};
 use opmeter_job::Job;
-use opmeter_report::{Document, NamedReport, findings, merge};
+use opmeter_report::{DiffChoices, Document, NamedReport, RenderedDiff, findings, merge};
 
 pub fn report(args: args::Report) -> Result<u8> {
     let job = Job::to_deliver(args.output.destinations())?;
@@ -17,10 +17,10 @@ pub fn report(args: args::Report) -> Result<u8> {
     {
         let report = tvm.to_report();
         deliver(&job, &args.output, &report, |format, view| match format {
-            Format::TvmJson => Ok(tvm.json()),
-            Format::TvmCsv => Ok(tvm.csv()),
-            Format::TvmTable => Ok(tvm.table(true, true, true)),
-            _ => report.render(format, view),
+            Format::TvmJson => Ok(tvm.json().into()),
+            Format::TvmCsv => Ok(tvm.csv().into()),
+            Format::TvmTable => Ok(tvm.table(true, true, true).into()),
+            _ => format.encode(&report, view),
         })?;
         return Ok(0);
     }
@@ -30,7 +30,7 @@ pub fn report(args: args::Report) -> Result<u8> {
         named.push(NamedReport { name: path.display().to_string(), report });
     }
     let merged = merge(&named)?;
-    deliver(&job, &args.output, &merged, |format, view| merged.render(format, view))?;
+    deliver(&job, &args.output, &merged, |format, view| format.encode(&merged, view))?;
     Ok(0)
 }
 
@@ -45,24 +45,8 @@ pub fn explain(args: args::Explain) -> Result<u8> {
 }
 
 pub fn diff(args: args::Diff) -> Result<u8> {
-    let mut options = DiffOptions::new().metrics(&args.metrics);
-    if let Some(by) = args.grouping.by {
-        options = options.by(by);
-    }
-    if let Some(depth) = args.grouping.depth {
-        options = options.depth(depth);
-    }
-    options = options.fold(args.grouping.fold);
-    if let Some(phase) = &args.phase {
-        options = options.phase(phase);
-    }
-    if let Some(percent) = args.fail_above {
-        options = options.threshold(percent);
-    }
+    args.gate.check_files([&args.old, &args.new])?;
+    let options = DiffChoices { metrics: args.metrics, phase: args.phase, ..args.gate.choices() }.options()?;
     let diff = Report::load(&args.old)?.diff(&Report::load(&args.new)?, &options)?;
-    print(&if args.all { format!("{diff:#}") } else { diff.to_string() })?;
-    for warning in &diff.warnings {
-        tell("warning", warning);
-    }
-    Ok(u8::from(args.fail_above.is_some() && diff.regressions().next().is_some()))
+    args.gate.deliver(&RenderedDiff::of(&diff))
 }

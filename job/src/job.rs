@@ -1,7 +1,7 @@
 //! The first and the last stage of a job.
 
-use opmeter_core::{Config, Error, Report, Result, Settings};
-use opmeter_report::{Format, ReportExt, View, check_writable, numbered, write_whole};
+use opmeter_core::{Config, Error, Report, Result, Settings, fail};
+use opmeter_report::{Format, NOT_TEXT, View, check_writable, numbered, write_whole};
 use std::path::PathBuf;
 
 /// Where a front end was told to put the report, beside what the config says.
@@ -53,6 +53,9 @@ impl Job {
             let format = Format::of_path(&path).or_else(|why| destinations.format.ok_or(why))?;
             files.push(OutputFile { path, format });
         }
+        if destinations.format == Some(Format::Pprof) && files.iter().all(|file| file.format != Format::Pprof) {
+            fail!(Config, "{NOT_TEXT}");
+        }
         let formats = files.iter().map(|file| file.format).chain(destinations.format);
         settings.keep_calls.get_or_insert(formats.map(Format::calls_to_keep).max().unwrap_or(0));
         Ok(Self { settings, files })
@@ -92,15 +95,15 @@ impl Job {
     /// and the files of later ones have it in their names.
     pub fn deliver(&self, report: &Report, view: &View, number: usize) -> Delivery {
         let view = view.clone().all_rows(true);
-        self.deliver_with(|format| report.render(format, &view), number)
+        self.deliver_with(|format| format.encode(report, &view), number)
     }
 
     /// As [`Job::deliver`], for a caller that renders each format itself.
-    pub fn deliver_with(&self, render: impl Fn(Format) -> Result<String>, number: usize) -> Delivery {
+    pub fn deliver_with(&self, render: impl Fn(Format) -> Result<Vec<u8>>, number: usize) -> Delivery {
         let mut delivery = Delivery { saved: Vec::new(), errors: Vec::new() };
         for file in &self.files {
             let path = numbered(&file.path, number);
-            match render(file.format).and_then(|text| write_whole(&path, &text)) {
+            match render(file.format).and_then(|content| write_whole(&path, &content)) {
                 Ok(()) => delivery.saved.push(path),
                 Err(why) => delivery.errors.push(why),
             }

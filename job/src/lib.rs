@@ -8,8 +8,10 @@
 
 #![forbid(unsafe_code)]
 
+mod comparison;
 mod control;
 mod job;
 
+pub use comparison::Comparison;
 pub use control::{Control, check_files_were_written};
 pub use job::{Delivery, Destinations, Job};

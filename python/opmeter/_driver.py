@@ -1,17 +1,22 @@
-"""The process in which `opmeter run --executor ort` runs a model. `cli/src/run/ort.rs` is the other side.
+"""The process in which `opmeter run` and `opmeter compare` run models under ONNX Runtime.
 
-Its argument is a folder, in which it reads `request` and the inputs, and writes `answer`.
+`cli/src/run/ort.rs` is the other side. The argument is a folder, in which this reads `request` and the inputs, and
+writes `answer`.
 """
 
+import importlib
 import json
 import os
 import signal
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import opmeter
 from opmeter._bridge import Error
+from opmeter._turns import take_turns, turn_of
 
 Request = dict[str, Any]
 
@@ -27,6 +32,10 @@ _ONLY_FATAL_ERRORS = 4
 
 class _Interrupted(Exception):
     pass
+
+
+class _RunFailed(Exception):
+    """Has the place of the model in the request, and ONNX Runtime's words."""
 
 
 def _providers(typed: list[str], available: list[str]) -> list[str]:
@@ -64,46 +73,61 @@ def _read_array(folder: Path, array: dict[str, Any]) -> Any:
     return values.astype(str).astype(object) if element == "string" else values
 
 
-def _profile(folder: Path, request: Request, profiler: Any, session: Any) -> dict[str, Any]:
+def _runner(folder: Path, request: Request, place: int, session: Any) -> Callable[[], None]:
+    """A function that makes one run of the model at this place in the request."""
     feed = {}
-    for given in request["inputs"]:
+    for given in request["models"][place]["inputs"]:
         arrays = [_read_array(folder, array) for array in given["arrays"]]
         feed[given["name"]] = arrays if given["is_sequence"] else arrays[0]
 
-    # A signal takes effect between two runs, so that it fails none.
+    def run() -> None:
+        try:
+            session.run(None, feed)
+        except Exception as why:
+            raise _RunFailed(place, str(why).strip()) from None
+
+    return run
+
+
+def _defer_signals() -> list[int]:
+    """Returns a list that gets each signal, so that one can take effect between two runs and fail none."""
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, lambda number, _: signals.append(number))
+    return signals
 
-    def run_once() -> None:
+
+def _profile(folder: Path, request: Request) -> dict[str, Any]:
+    profiler, session = _load(request, 0, request["settings"])
+    run, signals = _runner(folder, request, 0, session), _defer_signals()
+
+    def run_unless_interrupted() -> None:
         if signals:
             raise _Interrupted
-        session.run(None, feed)
+        run()
 
-    try:
-        with opmeter.phase(request["phase"]):
-            profiler._drive(run_once)
-    except _Interrupted:
-        pass
-    except Exception as why:
-        return {"run_failed": str(why).strip()}
+    with suppress(_Interrupted), opmeter.phase(request["phase"]):
+        profiler._drive(run_unless_interrupted)
     profiler._calibrate_once()
     return {"report": profiler._control("mergeable_report")}
 
 
-def _answer(folder: Path, request: Request) -> dict[str, Any]:
-    if request["version"] != opmeter.__version__:
-        raise Error(f"{sys.executable} has opmeter {opmeter.__version__}; install {request['version']} there")
-    try:
-        from opmeter.ort import Profiler
-        from opmeter.ort._runtime import onnxruntime
-    except ImportError as why:
-        raise Error(
-            f"ONNX Runtime does not load ({why.__cause__}): {sys.executable} -m pip install onnxruntime"
-        ) from None
+def _compare(folder: Path, request: Request) -> dict[str, Any]:
+    turns = []
+    for place in range(len(request["models"])):
+        profiler, session = _load(request, place, request["comparison"]["settings"])
+        turns.append(turn_of(profiler, _runner(folder, request, place, session)))
+    signals = _defer_signals()
+    return {"diff": take_turns(request["comparison"], turns, goes_on=lambda: not signals)}
 
-    model = os.fsdecode(bytes(request["model"]))
+
+def _load(request: Request, place: int, settings: dict[str, Any] | None) -> tuple[Any, Any]:
+    """The profiler and the session of the model at this place in the request. Without settings it is not profiled."""
+    from opmeter.ort import Profiler
+    from opmeter.ort._runtime import onnxruntime
+
+    model = os.fsdecode(bytes(request["models"][place]["path"]))
     options = onnxruntime.SessionOptions()
     providers = _providers(request["providers"], onnxruntime.get_available_providers())
     options.intra_op_num_threads = request.get("threads", 1)
@@ -111,18 +135,35 @@ def _answer(folder: Path, request: Request) -> dict[str, Any]:
     options.log_severity_level = _ONLY_FATAL_ERRORS
     if any(name.startswith(("CUDA", "Tensorrt")) for name in providers):
         onnxruntime.preload_dlls()
-    profiler = Profiler(options, request["settings"]) if request["task"] == "profile" else None
+    profiler = None if settings is None else Profiler(options, settings)
     try:
         if profiler is None:
-            session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=0)
-            return {"inputs": [_described(declared) for declared in session.get_inputs()]}
+            return None, onnxruntime.InferenceSession(model, options, providers, enable_fallback=0)
         session = profiler.session(model, providers, enable_fallback=0)
     except Exception as why:
         raise Error(f"ONNX Runtime cannot load {model}: {str(why).strip()}") from None
     if failed := [name for name in providers if name not in session.get_providers()]:
         raise Error(f"ONNX Runtime could not start {failed[0]}; its libraries may be missing")
     profiler._control({"describe": {"providers": " ".join(name.removesuffix(_SUFFIX) for name in providers)}})
-    return _profile(folder, request, profiler, session)
+    return profiler, session
+
+
+def _answer(folder: Path, request: Request) -> dict[str, Any]:
+    if request["version"] != opmeter.__version__:
+        raise Error(f"{sys.executable} has opmeter {opmeter.__version__}; install {request['version']} there")
+    try:
+        importlib.import_module("opmeter.ort")
+    except ImportError as why:
+        raise Error(
+            f"ONNX Runtime does not load ({why.__cause__}): {sys.executable} -m pip install onnxruntime"
+        ) from None
+    if request["task"] == "inputs":
+        _, session = _load(request, 0, None)
+        return {"inputs": [_described(declared) for declared in session.get_inputs()]}
+    try:
+        return (_profile if request["task"] == "profile" else _compare)(folder, request)
+    except _RunFailed as failure:
+        return {"run_failed": {"model": failure.args[0], "why": failure.args[1]}}
 
 
 def _main(folder: Path) -> None:

@@ -1,11 +1,11 @@
 """Measuring one Python function."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 from opmeter._bridge import Callback, request
-from opmeter._config import Repeats, resolve_repeats
+from opmeter._config import Repeats, Settings, resolve_repeats
 from opmeter._report import Report, delivered
 
 
@@ -21,6 +21,17 @@ def profile_function(
     """
     job, options = resolve_repeats(config)
     options["name"] = getattr(fn, "__qualname__", type(fn).__qualname__)
+    return delivered(Report(measure(fn, args, setup, job.settings, options)), job)
+
+
+def measure(
+    fn: Callable[..., object],
+    args: Sequence[Any],
+    setup: Callable[[], object] | None,
+    settings: Settings,
+    options: dict[str, Any],
+) -> str:
+    """Returns the report's JSON."""
     raised: list[BaseException] = []
 
     def step(is_setup: int, number: int) -> int:
@@ -34,7 +45,7 @@ def profile_function(
             raised.append(why)
         return len(raised)
 
-    text = request("function", Callback(step), settings=job.settings, options=options)
+    text = request("function", Callback(step), settings=settings, options=options)
     if raised:
         raise raised.pop()
-    return delivered(Report(text), job)
+    return str(text)

@@ -1,22 +1,21 @@
-"""Reports, and the comparison of two."""
+"""Reports."""
 
 import html
 import json
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from opmeter._bridge import Error, StrPath, request
 from opmeter._config import Job, listed
+from opmeter._diff import Diff, GroupBy
 
 if TYPE_CHECKING:
     import pandas
 
 
-GroupBy = Literal["op", "name", "layer", "phase", "model"]
 # The columns that a data frame has beside the metrics.
 _ROW_COLUMNS = ("name", "op", "device", "shapes", "calls")
 
@@ -41,25 +40,6 @@ class View(TypedDict, total=False):
     per_token: bool
     all_rows: bool
     width: int | None
-
-
-@dataclass(frozen=True, repr=False)
-class Diff:
-    """What changed between two reports. It prints as a table."""
-
-    changes: list[dict[str, Any]]
-    """For each metric: the total, whose `name` is None, and then each row."""
-    warnings: list[str]
-    """Why the reports may not be comparable."""
-    _text: str = field(compare=False)
-
-    @property
-    def regressions(self) -> list[dict[str, Any]]:
-        """The costs that really grew by more than the threshold."""
-        return [change for change in self.changes if change["is_regression"]]
-
-    def __repr__(self) -> str:
-        return self._text + "".join(f"warning: {warning}\n" for warning in self.warnings)
 
 
 class Report:
@@ -130,7 +110,7 @@ class Report:
         return list(request("findings", report=self._json))
 
     def render(self, format: str, **view: Unpack[View]) -> str:
-        """The report as table, json, csv, html, trace, tvm-json, tvm-csv or tvm-table."""
+        """The report as table, json, csv, html, markdown, trace, tvm-json, tvm-csv or tvm-table."""
         if unknown := sorted(set(view) - View.__optional_keys__):
             raise TypeError(f"unexpected keyword argument '{unknown[0]}'")
         lists = {"filter": listed(view.get("filter", ())), "exclude": listed(view.get("exclude", ()))}
@@ -164,9 +144,8 @@ class Report:
         threshold: float = 5.0,
     ) -> Diff:
         """What changed from this report to `other`. A change of `threshold` percent or less is no change."""
-        choices = {"metrics": listed(metrics), "by": by, "phase": phase, "threshold": threshold}
-        answer = request("diff", old=self._json, new=other._json, depth=depth, fold=fold, **choices)
-        return Diff(answer["changes"], answer["warnings"], answer["text"])
+        choices = {"metrics": listed(metrics), "by": by, "depth": depth, "fold": fold, "phase": phase}
+        return Diff._of(request("diff", old=self._json, new=other._json, choices=choices | {"threshold": threshold}))
 
     def to_pandas(self) -> "pandas.DataFrame":
         """One line for each row. A metric's own column is the table's figure; `NAME.FIELD` are the JSON's fields."""

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fs::{remove_file, rename};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 /// The environment variable that holds the folder's path. The Python package knows it too.
 pub const VARIABLE: &str = "OPMETER_RECORDING";
@@ -39,6 +40,14 @@ pub struct Part {
     /// Why runs go unseen under its executor, if that has one cause.
     pub cause_of_unseen: Option<String>,
     pub report: Report,
+}
+
+/// What tells one save of a part from the next.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Version {
+    inode: u64,
+    modified: Option<SystemTime>,
+    length: u64,
 }
 
 /// A recording's folder.
@@ -97,6 +106,22 @@ impl Folder {
 
     pub(crate) fn parts(&self) -> Result<Vec<Result<Part>>> {
         Ok(self.files(PART)?.iter().map(|path| read_json(path)).collect())
+    }
+
+    /// The file of each part, in the order of their numbers, with its version now.
+    pub(crate) fn part_versions(&self) -> Result<Vec<(PathBuf, Version)>> {
+        let mut versions = Vec::new();
+        for path in self.files(PART)? {
+            if let Ok(about) = path.metadata() {
+                versions
+                    .push((path, Version { inode: about.ino(), modified: about.modified().ok(), length: about.len() }));
+            }
+        }
+        Ok(versions)
+    }
+
+    pub(crate) fn read_part(path: &Path) -> Result<Part> {
+        read_json(path)
     }
 
     pub(crate) fn problems(&self) -> Result<Vec<String>> {

@@ -1,7 +1,7 @@
 //! From the files of a program's processes to reports.
 
 use crate::folder::{Folder, Part};
-use crate::unit::{Labelled, Unit};
+use crate::unit::{Labelled, Unit, numbered};
 use indexmap::{IndexMap, IndexSet};
 use opmeter_core::report::ALTERNATIVES;
 use opmeter_core::{Report, Result, derive, mark_estimates};
@@ -126,8 +126,6 @@ impl Gathered {
                 units_by_name.entry(name).or_default().insert(unit.clone());
             }
         }
-        let numbered =
-            |name: &str, place: usize| if place == 0 { name.into() } else { format!("{name} #{}", place + 1) };
         let name_of =
             |model: Labelled<'_>| Some(numbered(model.name, units_by_name[model.name].get_index_of(&model.unit)?));
         let Some(mut report) = self.merged(name_of)? else { return Ok(None) };

@@ -42,3 +42,8 @@ impl<'a> Labelled<'a> {
         with_suffix().unwrap_or(Self { name: model, unit: Unit::default(), made_at: u64::MAX })
     }
 }
+
+/// What the model at this place among its namesakes is called: `NAME`, `NAME #2` and so on.
+pub fn numbered(name: &str, place: usize) -> String {
+    if place == 0 { name.into() } else { format!("{name} #{}", place + 1) }
+}

@@ -57,13 +57,13 @@ pub fn numbered(path: &Path, number: usize) -> PathBuf {
 }
 
 /// Writes a file whole or not at all.
-pub fn write_whole(path: &Path, text: &str) -> Result<()> {
+pub fn write_whole(path: &Path, content: &[u8]) -> Result<()> {
     let write = || {
         if is_stream(path) {
-            return std::fs::write(path, text);
+            return std::fs::write(path, content);
         }
         let mut file = open_unnamed(path)?;
-        file.write_all(text.as_bytes())?;
+        file.write_all(content)?;
         file.commit()
     };
     write().map_err(|why| unwritable(path, why))

@@ -25,10 +25,19 @@ pub enum Format {
     TvmCsv,
     /// As TVM's `Report.table()` wrote it.
     TvmTable,
+    /// The table, for a pull request or a wiki.
+    Markdown,
+    /// A compressed profile for pprof, with layers as the stack. It is not text, so it can only be saved.
+    Pprof,
 }
 
+/// The columns that a pull request shows without much scrolling.
+const MARKDOWN_WIDTH: usize = 120;
+/// Why pprof's format cannot be printed.
+pub const NOT_TEXT: &str = "a profile for pprof is not text; save it to a file that ends in .pb.gz";
+
 /// Each format's name and extension. Longer extensions come first.
-const FORMATS: [(Format, &str, &str); 8] = [
+const FORMATS: [(Format, &str, &str); 10] = [
     (Format::Trace, "trace", ".trace.json"),
     (Format::TvmJson, "tvm-json", ".tvm.json"),
     (Format::TvmCsv, "tvm-csv", ".tvm.csv"),
@@ -37,6 +46,8 @@ const FORMATS: [(Format, &str, &str); 8] = [
     (Format::Csv, "csv", ".csv"),
     (Format::Html, "html", ".html"),
     (Format::Table, "table", ".txt"),
+    (Format::Markdown, "markdown", ".md"),
+    (Format::Pprof, "pprof", ".pb.gz"),
 ];
 
 pub fn extension(name: &str) -> Option<(Format, &'static str)> {
@@ -88,6 +99,17 @@ impl Format {
         }
     }
 
+    /// What a file of this format holds.
+    #[doc(hidden)]
+    pub fn encode(self, report: &Report, view: &View) -> Result<Vec<u8>> {
+        let report = view.apply(report)?;
+        if self == Self::Pprof {
+            crate::pprof::write(&report)
+        } else {
+            self.render(&report, view).map(String::into_bytes)
+        }
+    }
+
     pub(crate) fn render(self, report: &Report, view: &View) -> Result<String> {
         Ok(match self {
             Self::Table => crate::table::render(report, view),
@@ -98,6 +120,10 @@ impl Format {
             Self::TvmJson => TvmReport::of(report).json(),
             Self::TvmCsv => TvmReport::of(report).csv(),
             Self::TvmTable => TvmReport::of_rows(report).table(true, true, true),
+            Self::Markdown => {
+                crate::markdown::fenced(&crate::table::render(report, &view.clone().width(MARKDOWN_WIDTH)))
+            }
+            Self::Pprof => fail!(Config, "{NOT_TEXT}"),
         })
     }
 }

@@ -15,10 +15,12 @@ mod format;
 mod html;
 mod json;
 mod layers;
+mod markdown;
 mod merge;
 mod order;
 mod overhead;
 mod phases;
+mod pprof;
 mod table;
 mod text;
 mod tokens;
@@ -26,9 +28,9 @@ mod trace;
 pub mod tvm;
 mod view;
 
-pub use diff::{Change, Diff, DiffOptions, Verdict};
+pub use diff::{Change, Diff, DiffChoices, DiffFormat, DiffOptions, RUNS_IN_A_TURN, RenderedDiff, Turns, Verdict};
 pub use files::{check_writable, numbered, write_whole};
-pub use format::Format;
+pub use format::{Format, NOT_TEXT};
 pub use json::Document;
 pub use merge::{NamedReport, merge, merge_parts};
 pub use phases::{SWEEP, keep_phases, label};
@@ -56,7 +58,7 @@ pub trait ReportExt: Sized + sealed::Sealed {
     fn findings(&self) -> Vec<Finding>;
     /// The table, with the top findings and the notes.
     fn table(&self) -> String;
-    /// The report in any format, grouped, filtered and sorted as `view` says.
+    /// The report in any format that is text, grouped, filtered and sorted as `view` says.
     fn render(&self, format: Format, view: &View) -> Result<String>;
     /// Writes the format that the extension names. The file is written whole or not at all.
     fn save(&self, path: impl AsRef<Path>) -> Result<()>;
@@ -91,7 +93,7 @@ impl ReportExt for Report {
     }
 
     fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        write_whole(path.as_ref(), &self.render(Format::of_path(path.as_ref())?, &View::new().all_rows(true))?)
+        write_whole(path.as_ref(), &Format::of_path(path.as_ref())?.encode(self, &View::new().all_rows(true))?)
     }
 
     fn diff(&self, new: &Self, options: &DiffOptions) -> Result<Diff> {

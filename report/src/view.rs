@@ -28,6 +28,14 @@ pub enum GroupBy {
     Layer,
 }
 
+impl GroupBy {
+    /// The word that parses as it.
+    #[doc(hidden)]
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
 impl std::str::FromStr for GroupBy {
     type Err = Error;
 
@@ -140,6 +148,11 @@ impl View {
     pub fn hide_notes(mut self) -> Self {
         self.hide_notes = true;
         self
+    }
+
+    /// A view that chooses the same runs, and leaves their rows alone.
+    pub(crate) fn of_same_runs(&self) -> Self {
+        Self { phase: self.phase.clone(), ..Self::default() }
     }
 
     /// Its filters as their flags would give them. Empty if it has none.

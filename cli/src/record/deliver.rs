@@ -130,7 +130,7 @@ impl Delivery<'_> {
             }
             for path in delivery.saved {
                 // With stderr gone there is nowhere to report that.
-                let _ = Stream::Stderr.print(&format!("saved {}\n", printable(&path.to_string_lossy())));
+                let _ = Stream::Stderr.print(format!("saved {}\n", printable(&path.to_string_lossy())));
             }
         }
         errors
@@ -138,7 +138,7 @@ impl Delivery<'_> {
 
     fn print(&self, report: &Report, output: &Output) -> anyhow::Result<()> {
         let stream = if self.reports == Reports::OneForAll { Stream::Stderr } else { Stream::Stdout };
-        stream.print(&report.render(format_to_print(self.job, output), &stream.view(output))?)
+        stream.print(report.render(format_to_print(self.job, output), &stream.view(output))?)
     }
 }
 

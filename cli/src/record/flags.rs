@@ -43,6 +43,9 @@ pub struct Record {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+    /// Serve Prometheus metrics of all processes at /metrics [default host: 127.0.0.1]
+    #[arg(long, value_name = "[HOST:]PORT")]
+    pub listen: Option<String>,
     #[command(flatten)]
     pub recording: Recording,
 }
@@ -54,7 +57,7 @@ pub struct Record {
     version,
     args_override_self = true,
     override_usage = "python -m opmeter [OPTIONS] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT]...",
-    after_help = "Other commands, each with its own --help: run, record, list, doctor, report, diff, plugin."
+    after_help = "Other commands, each with its own --help: run, record, list, doctor, report, explain, compare, diff, plugin."
 )]
 pub struct Script {
     /// A script, `-m MODULE` or `-c CODE`, and then its arguments

@@ -6,6 +6,7 @@ mod deliver;
 mod environment;
 mod flags;
 mod hidden_ggml;
+mod listen;
 mod preload;
 mod relay;
 mod strays;
@@ -27,6 +28,7 @@ use opmeter_work::Measuring;
 use relay::{Asked, Relay};
 use std::ffi::OsString;
 use std::io::ErrorKind;
+use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, ExitStatus};
 use std::time::{Duration, Instant};
@@ -37,17 +39,34 @@ const UNTIL_SAVED: Duration = SAVE_PERIOD.saturating_add(Duration::from_millis(5
 const LOOK_PERIOD: Duration = Duration::from_millis(500);
 
 pub fn record(record: Record, invocation: &Invocation) -> Result<u8> {
-    profile(&record.recording, &record.command, invocation, Reports::OneForAll)
+    ensure!(
+        record.listen.is_none() || !record.recording.measure.simulate,
+        "--listen cannot be used with --simulate, under which a process saves its profile only when it ends"
+    );
+    let listener = record.listen.as_deref().map(listen::bind).transpose()?;
+    profile(&record.recording, &record.command, invocation, Reports::OneForAll, listener)
 }
 
 pub fn script(script: Script, python: &Python, invocation: &Invocation) -> Result<u8> {
     let first = Path::new(&script.words[0]);
     let is_flag = script.words[0].as_encoded_bytes().starts_with(b"-");
     ensure!(is_flag || first.exists(), "cannot open the script {}: there is no such file", first.display());
-    profile(&script.recording, &[&python.interpreter[..], &script.words].concat(), invocation, Reports::OneForEach)
+    profile(
+        &script.recording,
+        &[&python.interpreter[..], &script.words].concat(),
+        invocation,
+        Reports::OneForEach,
+        None,
+    )
 }
 
-fn profile(flags: &Recording, command: &[OsString], invocation: &Invocation, reports: Reports) -> Result<u8> {
+fn profile(
+    flags: &Recording,
+    command: &[OsString],
+    invocation: &Invocation,
+    reports: Reports,
+    listener: Option<TcpListener>,
+) -> Result<u8> {
     let job = Job::resolve(flags.config(), flags.output.destinations())?;
     job.check_files()?;
     let is_simulated = flags.measure.simulate;
@@ -69,6 +88,10 @@ fn profile(flags: &Recording, command: &[OsString], invocation: &Invocation, rep
     environment.apply_to(&mut launch.command)?;
     tie_to_this_process(&mut launch.command);
     let relay = Relay::new(&mut launch.command);
+    if let Some(listener) = listener {
+        // Only now, so that its thread leaves every signal to the relay.
+        listen::serve(listener, environment.folder.clone())?;
+    }
     let child = match launch.spawn() {
         Ok(child) => child,
         Err(why) if is_simulated => return Err(why),

@@ -1,6 +1,7 @@
-//! The flags of `opmeter run`.
+//! The flags of `opmeter run`, and those that `opmeter compare` shares.
 
 use crate::flags::{Measure, Output};
+use anyhow::ensure;
 use clap::{Args, ValueEnum, value_parser};
 use opmeter::Config;
 use std::path::PathBuf;
@@ -9,12 +10,8 @@ use std::path::PathBuf;
 pub struct Run {
     /// An ONNX file
     pub model: PathBuf,
-    /// What runs the model [default: tract where it is built in, and otherwise ort]
-    #[arg(long, ignore_case = true)]
-    pub executor: Option<Executor>,
-    /// An execution provider of ONNX Runtime, such as CUDA; the first has priority [default: CPU]
-    #[arg(long, value_name = "NAME")]
-    pub provider: Vec<String>,
+    #[command(flatten)]
+    pub execution: Execution,
     #[command(flatten)]
     pub measure: Measure,
     /// Runs to leave out of every figure [default: 2]
@@ -23,15 +20,6 @@ pub struct Run {
     /// Runs for each pass, and then with the hooks off [default: 10]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     runs: Option<u64>,
-    /// Threads for the model; several make a sweep
-    #[arg(long, value_name = "N[,N...]", default_value = "1", value_parser = threads)]
-    pub threads: Counts,
-    /// The size of a symbolic dimension; several make a sweep [default: 1 for an input's first, 32 for most others]
-    #[arg(long, value_name = "NAME=N[,N...]", value_parser = dimension)]
-    pub dim: Vec<(String, Counts)>,
-    /// An input's values [default: made from a fixed seed]
-    #[arg(long, value_name = "NAME=FILE.npy", value_parser = input)]
-    pub input: Vec<(String, PathBuf)>,
     /// Save each operator's tensors into this new folder, as .npy files with an index (tract only)
     #[arg(long, value_name = "DIR", conflicts_with = "isolate")]
     pub dump_tensors: Option<String>,
@@ -39,6 +27,49 @@ pub struct Run {
     pub isolation: Isolation,
     #[command(flatten)]
     pub output: Output,
+}
+
+/// What runs a model, and on which inputs.
+#[derive(Args)]
+pub struct Execution {
+    /// What runs the model [default: tract where it is built in, and otherwise ort]
+    #[arg(long, ignore_case = true)]
+    executor: Option<Executor>,
+    /// An execution provider of ONNX Runtime, such as CUDA; the first has priority [default: CPU]
+    #[arg(long, value_name = "NAME")]
+    pub provider: Vec<String>,
+    /// Threads for the model; for `run`, several make a sweep
+    #[arg(long, value_name = "N[,N...]", default_value = "1", value_parser = threads)]
+    pub threads: Counts,
+    /// The size of a symbolic dimension; for `run`, several make a sweep [default: 1 for an input's first, 32 for most others]
+    #[arg(long, value_name = "NAME=N[,N...]", value_parser = dimension)]
+    pub dim: Vec<(String, Counts)>,
+    /// An input's values [default: made from a fixed seed]
+    #[arg(long, value_name = "NAME=FILE.npy", value_parser = input)]
+    pub input: Vec<(String, PathBuf)>,
+}
+
+pub const NO_TRACT: &str =
+    "this opmeter has no tract; to get one that has, run `cargo install --locked --path cli` in a checkout";
+
+impl Execution {
+    /// `is_tract_only` says whether --isolate or --dump-tensors is given.
+    pub fn executor(&self, is_tract_only: bool) -> anyhow::Result<Executor> {
+        let has_tract = cfg!(feature = "tract");
+        let prefers_tract = is_tract_only || has_tract && self.provider.is_empty();
+        let executor = self.executor.unwrap_or(if prefers_tract { Executor::Tract } else { Executor::Ort });
+        if executor == Executor::Ort {
+            ensure!(!is_tract_only, "--isolate and --dump-tensors need tract, since ONNX Runtime shows no tensors");
+        } else {
+            ensure!(self.provider.is_empty(), "--provider is for `--executor ort`");
+            ensure!(
+                has_tract,
+                "{}{NO_TRACT}",
+                if is_tract_only { "--isolate and --dump-tensors need tract, and " } else { "" }
+            );
+        }
+        Ok(executor)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -126,7 +157,7 @@ impl Run {
         config
     }
 
-    pub fn model_name(&self) -> String {
-        self.model.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    pub fn is_tract_only(&self) -> bool {
+        self.isolation.isolate || self.dump_tensors.is_some()
     }
 }

@@ -1,12 +1,15 @@
 //! `opmeter run`: one model on generated inputs, in each setting of a sweep.
 
+mod compare;
 mod flags;
-mod measured;
+mod graph;
 mod ort;
+mod subject;
 mod sweep;
 #[cfg(feature = "tract")]
 mod tract;
 
+pub use compare::{Compare, compare};
 pub use flags::Run;
 
 use crate::invocation::Invocation;
@@ -15,27 +18,25 @@ use crate::signals::{
     defer_interruptions, end_by, end_like, interruption, tie_to_this_process, wait_passing_on_interruption,
 };
 use crate::simulate::Launch;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use flags::Executor;
-use measured::Measured;
+use graph::read_graph;
+use opmeter::Report;
 use opmeter::report::ModelPhase;
-use opmeter::{Report, ReportExt};
 use opmeter_job::Job;
 use opmeter_onnx::{Graph, Inputs};
 use opmeter_report::{SWEEP, findings, merge_parts};
 use opmeter_work::{Measuring, add_roofs};
 use std::ffi::OsString;
+use subject::{Measured, Subject, model_name};
 use sweep::Setting;
-
-const NO_TRACT: &str =
-    "this opmeter has no tract; to get one that has, run `cargo install --locked --path cli` in a checkout";
 
 /// `arguments` are this same command line, to run again under the simulator.
 pub fn run(run: Run, invocation: &Invocation, arguments: &[OsString]) -> Result<u8> {
-    let executor = executor_of(&run)?;
-    let settings = sweep::settings(&run)?;
+    let executor = run.execution.executor(run.is_tract_only())?;
+    let settings = sweep::settings(&run.execution)?;
     let is_sweep = settings.len() > 1;
-    ensure!(!is_sweep || !is_tract_only(&run), "--isolate and --dump-tensors take one setting, and not a sweep");
+    ensure!(!is_sweep || !run.is_tract_only(), "--isolate and --dump-tensors take one setting, and not a sweep");
     let job = Job::resolve(run.config(), run.output.destinations())?;
     job.check_files()?;
     let awaits_simulator = run.measure.simulate && !opmeter_sim::is_simulated();
@@ -45,13 +46,7 @@ pub fn run(run: Run, invocation: &Invocation, arguments: &[OsString]) -> Result<
     if !awaits_simulator {
         check_view(&run, &job, &settings)?;
     }
-    let graph = match (Graph::is_ort_format(&run.model), executor) {
-        (false, _) => Graph::read(&run.model)?,
-        (true, Executor::Ort) => ort::read_graph(&run, invocation)?,
-        (true, Executor::Tract) => {
-            bail!("tract cannot load {}, which is in ONNX Runtime's format; try `--executor ort`", run.model.display())
-        }
-    };
+    let graph = read_graph(&run.model, &run.execution, executor, invocation)?;
     let in_setting = |setting: &Setting, why: anyhow::Error| {
         if is_sweep { why.context(format!("with {}", setting.name)) } else { why }
     };
@@ -87,27 +82,6 @@ pub fn run(run: Run, invocation: &Invocation, arguments: &[OsString]) -> Result<
     failure.map_or(delivered, Err).map(|()| 0)
 }
 
-fn is_tract_only(run: &Run) -> bool {
-    run.isolation.isolate || run.dump_tensors.is_some()
-}
-
-fn executor_of(run: &Run) -> Result<Executor> {
-    let has_tract = cfg!(feature = "tract");
-    let prefers_tract = is_tract_only(run) || has_tract && run.provider.is_empty();
-    let executor = run.executor.unwrap_or(if prefers_tract { Executor::Tract } else { Executor::Ort });
-    if executor == Executor::Ort {
-        ensure!(!is_tract_only(run), "--isolate and --dump-tensors need tract, since ONNX Runtime shows no tensors");
-    } else {
-        ensure!(run.provider.is_empty(), "--provider is for `--executor ort`");
-        ensure!(
-            has_tract,
-            "{}{NO_TRACT}",
-            if is_tract_only(run) { "--isolate and --dump-tensors need tract, and " } else { "" }
-        );
-    }
-    Ok(executor)
-}
-
 fn simulate(job: &Job, command: &[OsString]) -> Result<u8> {
     let mut launch = Launch::new(command, Some(job.settings()))?;
     tie_to_this_process(&mut launch.command);
@@ -127,7 +101,7 @@ fn check_view(run: &Run, job: &Job, settings: &[Setting]) -> Result<()> {
     let mut empty = empty_report(job)?;
     for setting in settings {
         let mut phase = ModelPhase::default();
-        (phase.model, phase.phase) = (run.model_name(), setting.name.clone());
+        (phase.model, phase.phase) = (model_name(&run.model), setting.name.clone());
         empty.phases.push(phase);
     }
     run.output.view().apply(&empty)?;
@@ -143,31 +117,27 @@ fn measure(
     invocation: &Invocation,
 ) -> Result<Measured> {
     let inputs = Inputs::make(graph, &setting.choices)?;
+    let subject = Subject { path: &run.model, graph, inputs: &inputs };
     let mut measured = match executor {
-        Executor::Ort => ort::measure(run, job, setting, graph, &inputs, invocation)?,
+        Executor::Ort => ort::measure(run, job, setting, &subject, invocation)?,
         #[cfg(feature = "tract")]
-        Executor::Tract => tract::measure(run, job, setting, graph, &inputs)?,
+        Executor::Tract => tract::measure(run, job, setting, &subject)?,
         #[cfg(not(feature = "tract"))]
-        Executor::Tract => bail!(NO_TRACT),
+        Executor::Tract => anyhow::bail!(flags::NO_TRACT),
     };
     let report = &mut measured.report;
     add_roofs(report, Measuring::IfUnknown);
-    let with_size = |name: &String| format!("{name}={}", inputs.dims[name]);
-    report.configuration.insert_sorted("model".into(), run.model_name().into());
+    report.configuration.insert_sorted("model".into(), model_name(&run.model).into());
     if !inputs.dims.is_empty() {
-        let sizes = Vec::from_iter(inputs.dims.keys().map(with_size)).join(" ");
-        report.configuration.insert_sorted("dims".into(), sizes.into());
+        report.configuration.insert_sorted("dims".into(), subject.sizes(inputs.dims.keys()).into());
     }
-    if !inputs.defaulted.is_empty() {
-        let sizes = Vec::from_iter(inputs.defaulted.iter().map(with_size)).join(" ");
-        report.notes.push(format!("symbolic dimensions got their defaults, {sizes}; set them with --dim"));
-    }
+    report.notes.extend(subject.note_on_defaults());
     Ok(measured)
 }
 
 fn finish(run: &Run, job: &Job, reports: &[Report], lacks_settings: bool) -> Result<()> {
     let mut report = merge_parts(reports)?;
-    let swept = sweep::swept(run);
+    let swept = sweep::swept(&run.execution);
     if !swept.is_empty() {
         report.configuration.insert_sorted(SWEEP.into(), swept.join(" ").into());
         // These differ between the settings, whose names say how.
@@ -184,5 +154,5 @@ fn finish(run: &Run, job: &Job, reports: &[Report], lacks_settings: bool) -> Res
         report.notes.push("a setting failed, so the report has only those before it".into());
     }
     report.findings = Some(findings::compute(&report));
-    deliver(job, &run.output, &report, |format, view| report.render(format, view))
+    deliver(job, &run.output, &report, |format, view| format.encode(&report, view))
 }

@@ -1,8 +1,8 @@
-//! Measuring one setting under ONNX Runtime. That comes as a Python package, so it runs in a Python of its own,
+//! Running models under ONNX Runtime. That comes as a Python package, so it runs in a Python of its own,
 //! in `opmeter/_driver.py`. The two talk through files in a folder.
 
-use super::flags::Run;
-use super::measured::{Measured, remedy};
+use super::flags::{Execution, Run};
+use super::subject::{Measured, Subject};
 use super::sweep::Setting;
 use crate::invocation::Invocation;
 use crate::signals::{defer_interruptions, tie_to_this_process, wait_passing_on_interruption};
@@ -10,8 +10,9 @@ use crate::simulate::Launch;
 use anyhow::{Context, Result, anyhow, bail};
 use opmeter::{Report, ReportExt};
 use opmeter_core::Settings;
-use opmeter_job::Job;
-use opmeter_onnx::{Declared, Dim, Element, Graph, Inputs};
+use opmeter_job::{Comparison, Job};
+use opmeter_onnx::{Declared, Dim, Element, Graph};
+use opmeter_report::RenderedDiff;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::os::unix::ffi::OsStrExt;
@@ -25,8 +26,13 @@ enum Answer {
     /// As JSON.
     Report(String),
     Inputs(Vec<Described>),
-    /// ONNX Runtime's words, when a run has failed.
-    RunFailed(String),
+    Diff(Box<RenderedDiff>),
+    RunFailed {
+        /// Its place in the request.
+        model: usize,
+        /// ONNX Runtime's words.
+        why: String,
+    },
     Refused(String),
 }
 
@@ -42,8 +48,9 @@ struct Described {
 }
 
 /// The inputs of a model that only ONNX Runtime can read.
-pub fn read_graph(run: &Run, invocation: &Invocation) -> Result<Graph> {
-    let Answer::Inputs(described) = ask(run, invocation, &new_folder()?, json!({"task": "inputs"}), None)? else {
+pub fn read_graph(model: &Path, flags: &Execution, invocation: &Invocation) -> Result<Graph> {
+    let request = json!({"task": "inputs", "models": [{"path": model.as_os_str().as_bytes()}]});
+    let Answer::Inputs(described) = ask(flags, invocation, &new_folder()?, request, None)? else {
         bail!("ONNX Runtime did not list the model's inputs");
     };
     let mut inputs = Vec::new();
@@ -60,19 +67,37 @@ pub fn measure(
     run: &Run,
     job: &Job,
     setting: &Setting,
-    graph: &Graph,
-    inputs: &Inputs,
+    subject: &Subject<'_>,
     invocation: &Invocation,
 ) -> Result<Measured> {
     let folder = new_folder()?;
     let request = json!({
         "task": "profile", "settings": job.settings(), "phase": setting.name, "threads": setting.threads,
-        "inputs": write_inputs(inputs, folder.path()).context("cannot write the model's inputs to a temporary folder")?,
+        "models": [write_model(subject, 0, folder.path())?],
     });
-    match ask(run, invocation, &folder, request, run.measure.simulate.then(|| job.settings()))? {
+    match ask(&run.execution, invocation, &folder, request, run.measure.simulate.then(|| job.settings()))? {
         Answer::Report(text) => Ok(Measured { report: Report::from_json(&text)?, failure: None }),
-        Answer::RunFailed(error) => Err(anyhow!("{}: {error}", remedy(graph, inputs, &error))),
-        Answer::Inputs(_) | Answer::Refused(_) => bail!("ONNX Runtime gave no report"),
+        Answer::RunFailed { why, .. } => Err(anyhow!("{}: {why}", subject.remedy(&why))),
+        _ => bail!("ONNX Runtime gave no report"),
+    }
+}
+
+pub fn compare(
+    flags: &Execution,
+    comparison: &Comparison,
+    setting: &Setting,
+    subjects: &[Subject<'_>; 2],
+    invocation: &Invocation,
+) -> Result<RenderedDiff> {
+    let folder = new_folder()?;
+    let models = [write_model(&subjects[0], 0, folder.path())?, write_model(&subjects[1], 1, folder.path())?];
+    let request = json!({"task": "compare", "comparison": comparison, "threads": setting.threads, "models": models});
+    match ask(flags, invocation, &folder, request, None)? {
+        Answer::Diff(diff) => Ok(*diff),
+        Answer::RunFailed { model, why } => {
+            bail!("for {}: {}: {why}", subjects[model].path.display(), subjects[model].remedy(&why))
+        }
+        _ => bail!("ONNX Runtime gave no comparison"),
     }
 }
 
@@ -80,31 +105,31 @@ fn new_folder() -> Result<TempDir> {
     tempfile::Builder::new().prefix("opmeter-").tempdir().context("cannot make a temporary folder")
 }
 
-/// Writes each tensor's bytes into a file, and returns their description.
-fn write_inputs(inputs: &Inputs, folder: &Path) -> Result<Vec<Value>> {
+/// Writes the bytes of each input into a file, and returns the description of the model with this number.
+fn write_model(subject: &Subject<'_>, number: usize, folder: &Path) -> Result<Value> {
     let mut described = Vec::new();
-    for (place, input) in inputs.values.iter().enumerate() {
+    for (place, input) in subject.inputs.values.iter().enumerate() {
         let mut arrays = Vec::new();
         for (item, array) in input.arrays.iter().enumerate() {
-            let file = format!("{place}.{item}");
-            std::fs::write(folder.join(&file), &array.bytes)?;
+            let file = format!("{number}.{place}.{item}");
+            std::fs::write(folder.join(&file), &array.bytes)
+                .context("cannot write the model's inputs to a temporary folder")?;
             arrays.push(json!({"file": file, "element": array.element.to_string(), "shape": array.shape}));
         }
         described.push(json!({"name": input.name, "arrays": arrays, "is_sequence": input.is_sequence}));
     }
-    Ok(described)
+    Ok(json!({"path": subject.path.as_os_str().as_bytes(), "inputs": described}))
 }
 
 fn ask(
-    run: &Run,
+    flags: &Execution,
     invocation: &Invocation,
     folder: &TempDir,
     mut request: Value,
     simulated: Option<&Settings>,
 ) -> Result<Answer> {
     const NO_PACKAGE: &str = "`--executor ort` needs opmeter's Python package and ONNX Runtime in the `python3` on your PATH; install both with pip";
-    request["model"] = run.model.as_os_str().as_bytes().into();
-    request["providers"] = run.provider.clone().into();
+    request["providers"] = flags.provider.clone().into();
     request["version"] = env!("CARGO_PKG_VERSION").into();
     std::fs::write(folder.path().join("request"), request.to_string())?;
     let mut launch =

@@ -1,6 +1,6 @@
 //! The settings of a sweep: every combination of the sizes and the threads that were given.
 
-use super::flags::{Counts, Run};
+use super::flags::{Counts, Execution};
 use anyhow::{Result, ensure};
 use opmeter_onnx::Choices;
 
@@ -27,28 +27,28 @@ impl Setting {
 }
 
 /// Where a dimension is given twice, the later flag wins.
-fn dimensions(run: &Run) -> impl Iterator<Item = &(String, Counts)> {
+fn dimensions(flags: &Execution) -> impl Iterator<Item = &(String, Counts)> {
     let is_last =
-        |(place, (name, _)): &(usize, &(String, Counts))| run.dim[place + 1..].iter().all(|(later, _)| later != name);
-    run.dim.iter().enumerate().filter(is_last).map(|(_, dim)| dim)
+        |(place, (name, _)): &(usize, &(String, Counts))| flags.dim[place + 1..].iter().all(|(later, _)| later != name);
+    flags.dim.iter().enumerate().filter(is_last).map(|(_, dim)| dim)
 }
 
 /// What has several values.
-pub fn swept(run: &Run) -> Vec<&str> {
-    let all = dimensions(run).map(|(name, counts)| (name.as_str(), counts)).chain([(THREADS, &run.threads)]);
+pub fn swept(flags: &Execution) -> Vec<&str> {
+    let all = dimensions(flags).map(|(name, counts)| (name.as_str(), counts)).chain([(THREADS, &flags.threads)]);
     all.filter(|(_, counts)| counts.0.len() > 1).map(|(name, _)| name).collect()
 }
 
-pub fn settings(run: &Run) -> Result<Vec<Setting>> {
-    let all = dimensions(run).fold(run.threads.0.len(), |all, (_, counts)| all.saturating_mul(counts.0.len()));
+pub fn settings(flags: &Execution) -> Result<Vec<Setting>> {
+    let all = dimensions(flags).fold(flags.threads.0.len(), |all, (_, counts)| all.saturating_mul(counts.0.len()));
     ensure!(all <= MOST_SETTINGS, "the sweep has {all} settings, over the limit of {MOST_SETTINGS}");
     ensure!(
-        swept(run).iter().filter(|&&name| name == THREADS).count() < 2,
+        swept(flags).iter().filter(|&&name| name == THREADS).count() < 2,
         "a dimension called `{THREADS}` cannot be swept beside --threads; name it as INPUT.AXIS"
     );
-    let choices = Choices { dims: Vec::new(), files: run.input.clone() };
+    let choices = Choices { dims: Vec::new(), files: flags.input.clone() };
     let mut settings = vec![Setting { name: String::new(), choices, threads: 0 }];
-    for (name, sizes) in dimensions(run) {
+    for (name, sizes) in dimensions(flags) {
         for before in std::mem::take(&mut settings) {
             for &size in &sizes.0 {
                 let mut setting = before.named_for(name, sizes, size);
@@ -58,8 +58,8 @@ pub fn settings(run: &Run) -> Result<Vec<Setting>> {
         }
     }
     for before in std::mem::take(&mut settings) {
-        for &threads in &run.threads.0 {
-            settings.push(Setting { threads, ..before.named_for(THREADS, &run.threads, threads) });
+        for &threads in &flags.threads.0 {
+            settings.push(Setting { threads, ..before.named_for(THREADS, &flags.threads, threads) });
         }
     }
     Ok(settings)

@@ -1,32 +1,71 @@
-//! Measuring one setting under tract.
+//! Running models under tract.
 
 use super::flags::{Isolation, Run};
-use super::measured::{Measured, remedy};
+use super::subject::{Measured, Subject, model_name};
 use super::sweep::Setting;
 use crate::signals::{defer_interruptions, interruption};
 use anyhow::{Context, Result, anyhow};
 use indicatif::{ProgressBar, ProgressStyle};
 use opmeter::{Config, FunctionOptions, Report};
 use opmeter_core::Detail;
-use opmeter_job::{Job, check_files_were_written};
-use opmeter_onnx::{Graph, Inputs};
+use opmeter_job::{Comparison, Job, check_files_were_written};
+use opmeter_report::RenderedDiff;
 use opmeter_sdk::host::catch_panic;
 use opmeter_tract::{Profiled, onnx};
 use std::time::{Duration, Instant};
 
-pub fn measure(run: &Run, job: &Job, setting: &Setting, graph: &Graph, inputs: &Inputs) -> Result<Measured> {
+fn load(subject: &Subject<'_>) -> Result<onnx::Model> {
+    let loaded = catch_panic(|| onnx::load(subject.path, subject.inputs)).unwrap_or_else(|panic| Err(anyhow!(panic)));
+    loaded.with_context(|| format!("tract cannot load {}; try `--executor ort`", subject.path.display()))
+}
+
+fn remedy(subject: &Subject<'_>) -> String {
+    format!("{}, or try `--executor ort`", subject.remedy(""))
+}
+
+pub fn measure(run: &Run, job: &Job, setting: &Setting, subject: &Subject<'_>) -> Result<Measured> {
     onnx::set_threads(setting.threads);
-    let loaded = catch_panic(|| onnx::load(&run.model, inputs)).unwrap_or_else(|panic| Err(anyhow!(panic)));
-    let model = loaded.with_context(|| format!("tract cannot load {}; try `--executor ort`", run.model.display()))?;
+    let model = load(subject)?;
     if run.isolation.isolate {
         return Ok(Measured { report: isolate(&model, job.config(), &run.isolation)?, failure: None });
     }
-    let profiled = Profiled::named(&model.plan, job.config(), &run.model_name(), &model.structure)?;
+    let profiled = Profiled::named(&model.plan, job.config(), &model_name(subject.path), &model.structure)?;
     let _phase = opmeter::phase(&setting.name);
     defer_interruptions();
-    drive(&model, &profiled).with_context(|| format!("{}, or try `--executor ort`", remedy(graph, inputs, "")))?;
+    drive(&model, &profiled).with_context(|| remedy(subject))?;
     let report = profiled.profiler().report_in(Detail { has_kept_calls: true, is_mergeable: true });
     Ok(Measured { report, failure: check_files_were_written(profiled.profiler()).err().map(Into::into) })
+}
+
+pub fn compare(comparison: &Comparison, setting: &Setting, subjects: &[Subject<'_>; 2]) -> Result<RenderedDiff> {
+    onnx::set_threads(setting.threads);
+    let mut sides = Vec::new();
+    for subject in subjects {
+        let (model, config) = (load(subject)?, Config::resolved(comparison.settings.clone()));
+        let profiled = Profiled::named(&model.plan, config, &model_name(subject.path), &model.structure)?;
+        sides.push((model.plan.spawn()?, model.inputs, profiled));
+    }
+    let mut turn = |side: usize| {
+        let (state, inputs, profiled) = &mut sides[side];
+        let (profiler, subject) = (profiled.profiler(), &subjects[side]);
+        let mut run = || {
+            profiled
+                .run_state(state, inputs.clone())
+                .with_context(|| format!("for {}: {}", subject.path.display(), remedy(subject)))
+        };
+        // The other model has left the caches cold, and its threads may still be spinning.
+        run()?;
+        profiler.reset();
+        profiler.drive();
+        while profiler.runs_left() > 0 {
+            run()?;
+        }
+        anyhow::Ok(profiler.report_in(Detail { has_kept_calls: false, is_mergeable: false }))
+    };
+    let mut turns = comparison.turns()?;
+    defer_interruptions();
+    while turns.add([turn(0)?, turn(1)?])? && interruption().is_none() {}
+    Ok(RenderedDiff::of(&turns.diff()?))
 }
 
 /// Makes the warm-up, the runs of each pass, and those with the hooks off.

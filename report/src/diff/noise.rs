@@ -1,6 +1,6 @@
-//! Telling a change from noise. `docs/reports.md` gives the reasoning and the measured rates.
+//! Telling a change between two reports from noise, within each process and between the two.
 
-use super::change::Verdict;
+use super::change::{Verdict, percent};
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// The chance that noise alone flags anything in a whole comparison.
@@ -11,87 +11,134 @@ const INDEPENDENT_RUNS: f64 = 4.0;
 const STANDS_OUT: f64 = 4.0;
 /// The same for the total. A busy machine slows some rows more than others, and a change in the code need not.
 const TOTAL_STANDS_OUT: f64 = 6.0;
+/// However unevenly the rows moved, a time that changed by this factor more than the others stands out.
+const MOST_DRIFT: f64 = 1.5;
+/// With fewer rows, how they moved says little.
+const FEWEST_ROWS: usize = 8;
+/// The cost of the hooks differs between processes, so a change must be this many times as large.
+const OVERHEADS: f64 = 3.0;
+/// The most times that a user is asked to repeat each side.
+const MOST_REPEATS: u64 = 1000;
 
 /// One side's value for one run.
 #[derive(Clone, Copy)]
 pub struct Sample {
-    pub mean: f64,
+    pub value: f64,
     pub runs: u64,
+    /// The processes whose reports were merged into this side's.
+    pub processes: u64,
     pub spread: Option<f64>,
     pub overhead: f64,
 }
 
-pub fn percent(old: Sample, new: Sample) -> f64 {
-    if old.mean == new.mean { 0.0 } else { 100.0 * (new.mean - old.mean) / old.mean.abs() }
-}
-
-fn log_ratio([old, new]: [Option<Sample>; 2]) -> Option<f64> {
-    Some((new?.mean / old?.mean).ln()).filter(|ratio| ratio.is_finite())
+fn log_ratio(old: Sample, new: Sample) -> Option<f64> {
+    (old.value > 0.0 && new.value > 0.0).then(|| (new.value / old.value).ln())
 }
 
 fn median(values: impl Iterator<Item = f64>) -> f64 {
     opmeter_core::median(values).unwrap_or(0.0)
 }
 
-/// The rules for one metric.
+/// How all rows' times moved together between the two processes, and how far they scatter around that, in logarithms.
+#[derive(Clone, Copy)]
+pub struct Drift {
+    pub centre: f64,
+    scatter: f64,
+}
+
+impl Drift {
+    pub fn of(rows: impl Iterator<Item = [Option<Sample>; 2]>) -> Option<Self> {
+        const DEVIATIONS_IN_A_MAD: f64 = 1.4826;
+        let ratios: Vec<_> = rows.filter_map(|[old, new]| log_ratio(old?, new?)).collect();
+        let centre = median(ratios.iter().copied());
+        let scatter = DEVIATIONS_IN_A_MAD * median(ratios.iter().map(|ratio| (ratio - centre).abs()));
+        (ratios.len() >= FEWEST_ROWS).then_some(Self { centre, scatter })
+    }
+}
+
+/// The rules for the total of one metric, or for its rows.
 pub struct Judge {
-    threshold: f64,
-    metrics: f64,
-    rows: f64,
-    /// For times: how all rows moved together between the two processes, and how far they scatter around that.
-    drift: Option<(f64, f64)>,
+    pub threshold: f64,
+    /// How many changes share the chance of a false alarm.
+    pub tests: usize,
+    pub drift: Option<Drift>,
+    /// For rows: the least change that matters. `None` for the total.
+    pub least_that_matters: Option<f64>,
 }
 
 impl Judge {
-    pub fn new(rows: &[[Option<Sample>; 2]], is_time: bool, metrics: usize, threshold: f64) -> Self {
-        let ratios: Vec<_> = rows.iter().copied().filter_map(log_ratio).collect();
-        let centre = median(ratios.iter().copied());
-        let scatter = 1.4826 * median(ratios.iter().map(|ratio| (ratio - centre).abs()));
-        Self {
-            threshold,
-            metrics: metrics as f64,
-            rows: rows.len() as f64,
-            drift: (is_time && ratios.len() >= 8).then_some((centre, scatter)),
+    pub fn verdict(&self, old: Sample, new: Sample) -> Verdict {
+        if percent(old.value, new.value).abs() <= self.threshold {
+            Verdict::Same
+        } else if old.runs <= 1 && new.runs <= 1 || self.is_settled(old, new, 1) {
+            if new.value > old.value { Verdict::Higher } else { Verdict::Lower }
+        } else if self.least_that_matters.is_some_and(|least| (new.value - old.value).abs() < least) {
+            Verdict::Noise
+        } else {
+            Verdict::Inconclusive
         }
     }
 
-    pub fn verdict(&self, sides: [Option<Sample>; 2], is_total: bool) -> Verdict {
-        let [Some(old), Some(new)] = sides else { return Verdict::Missing };
-        if percent(old, new).abs() <= self.threshold {
-            return Verdict::Same;
-        }
-        let real = if new.mean > old.mean { Verdict::Higher } else { Verdict::Lower };
-        if old.runs <= 1 && new.runs <= 1 {
-            return real;
-        }
-        let stands_out = match (self.drift, log_ratio(sides)) {
-            (Some((_, scatter)), Some(ratio)) if is_total => ratio.abs() > TOTAL_STANDS_OUT * scatter,
-            (Some((centre, scatter)), Some(ratio)) => {
-                (ratio - centre) * ratio.signum() > (STANDS_OUT * scatter).max((1.0 + self.threshold / 100.0).ln())
+    /// How many more runs of each side would settle a change of this size, if made in new processes.
+    pub fn more_runs(&self, old: Sample, new: Sample) -> Option<u64> {
+        let repeats = (2..=MOST_REPEATS).find(|&repeats| self.is_settled(old, new, repeats))?;
+        Some((repeats - 1).saturating_mul(old.runs.min(new.runs).max(1)))
+    }
+
+    /// Whether the means differ by more than a few disturbed runs can explain.
+    pub fn means_differ(&self, old: Sample, new: Sample) -> bool {
+        let all_independent = |side: Sample| Sample { processes: side.runs, ..side };
+        percent(old.value, new.value).abs() > self.threshold
+            && exceeds_spread(all_independent(old), all_independent(new), self.chance())
+    }
+
+    fn chance(&self) -> f64 {
+        FALSE_ALARMS / self.tests as f64
+    }
+
+    /// Whether the change is real, had each side been made `repeats` times with the same result.
+    fn is_settled(&self, old: Sample, new: Sample, repeats: u64) -> bool {
+        let repeated = |side: Sample| Sample {
+            runs: side.runs.saturating_mul(repeats),
+            processes: side.processes.saturating_mul(repeats),
+            ..side
+        };
+        let (old, new) = (repeated(old), repeated(new));
+        // What differs between processes averages out over several. The drift was measured on the first repeat.
+        let of_processes = (old.processes.min(new.processes).max(1) as f64).sqrt().recip();
+        let of_repeats = (repeats as f64).sqrt().recip();
+        let stands_out = match (self.drift, log_ratio(old, new)) {
+            (Some(Drift { centre, scatter }), Some(ratio)) => {
+                let margin = |deviations: f64| (deviations * scatter * of_repeats).min(MOST_DRIFT.ln() * of_processes);
+                if self.least_that_matters.is_none() {
+                    ratio.abs() > margin(TOTAL_STANDS_OUT)
+                } else {
+                    let beyond_drift = (ratio - centre * of_repeats) * ratio.signum();
+                    beyond_drift > margin(STANDS_OUT).max((1.0 + self.threshold / 100.0).ln())
+                }
             }
             _ => true,
         };
-        let gap = (new.mean - old.mean).abs();
-        let tests = self.metrics * if is_total { 2.0 } else { 2.0 * self.rows };
-        if stands_out && gap > 3.0 * old.overhead.max(new.overhead) && exceeds_spread(old, new, FALSE_ALARMS / tests) {
-            real
-        } else {
-            Verdict::Noise
-        }
+        let exceeds_hooks = (new.value - old.value).abs() > OVERHEADS * old.overhead.max(new.overhead) * of_processes;
+        stands_out && exceeds_hooks && exceeds_spread(old, new, self.chance())
     }
 }
 
-/// Welch's test. A side with no spread of its own is taken to have the other's.
+/// Welch's test. Noise grows with a value, so it is made on logarithms where there are any. A side with no spread of
+/// its own is taken to have the other's.
 fn exceeds_spread(old: Sample, new: Sample, chance: f64) -> bool {
-    let Some(either) = old.spread.or(new.spread) else { return true };
-    let [a, b] =
-        [old, new].map(|side| side.spread.unwrap_or(either).powi(2) / (side.runs.max(1) as f64).min(INDEPENDENT_RUNS));
+    let ratio = log_ratio(old, new);
+    let spread_of = |side: Sample| Some(side.spread? / if ratio.is_some() { side.value } else { 1.0 });
+    let Some(either) = spread_of(old).or(spread_of(new)) else { return true };
+    let independent = |side: Sample| (side.runs as f64).min(INDEPENDENT_RUNS * side.processes as f64).max(1.0);
+    let [a, b] = [old, new].map(|side| spread_of(side).unwrap_or(either).powi(2) / independent(side));
     let most_runs = old.runs.max(new.runs).max(2);
     let [a_freedom, b_freedom] = [old, new].map(|side| (if side.runs > 1 { side.runs } else { most_runs } - 1) as f64);
     let freedom = (a + b).powi(2) / (a * a / a_freedom + b * b / b_freedom);
-    let t = (new.mean - old.mean).abs() / (a + b).sqrt();
+    let t = ratio.unwrap_or(new.value - old.value).abs() / (a + b).sqrt();
     if !(t.is_finite() && freedom.is_finite()) {
         return a + b == 0.0;
     }
-    StudentsT::new(0.0, 1.0, freedom).is_ok_and(|distribution| 2.0 * distribution.sf(t) < chance)
+    // A cheap answer for most of the repeats that `more_runs` tries: under two deviations, no chance is small enough.
+    t > 2.0 && StudentsT::new(0.0, 1.0, freedom).is_ok_and(|distribution| 2.0 * distribution.sf(t) < chance)
 }

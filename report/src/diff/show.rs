@@ -1,61 +1,202 @@
-//! A comparison as a table.
+//! A comparison as a table, as Markdown and as JSON.
 
-use super::change::{Change, Diff, Verdict};
-use crate::text::{grid, printable, quantity, shorten, time};
+use super::change::{Diff, Outcome, Source, Subject};
+use super::table::{Column, size, tables};
+use super::turns::MOST_RUNS;
+use crate::markdown::{self, escaped};
+use crate::text::{count, grid, printable, shorten, wrap};
 use opmeter_core::report::WALL_CLOCK;
+use opmeter_core::{Error, Result, fail};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use std::fmt;
+use std::path::Path;
 
-/// Rows that did not really change are shown up to this many, unless all are asked for.
-const MOST_QUIET_ROWS: usize = 10;
+/// A way to write a comparison.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DiffFormat {
+    /// For a terminal.
+    Table,
+    /// Every change.
+    Json,
+    /// For a pull request.
+    Markdown,
+}
+
+impl std::str::FromStr for DiffFormat {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.trim().to_ascii_lowercase().as_str() {
+            "table" => Ok(Self::Table),
+            "json" => Ok(Self::Json),
+            "markdown" => Ok(Self::Markdown),
+            _ => fail!(Config, "a comparison can be written as `table`, `json` or `markdown`, not as `{name}`"),
+        }
+    }
+}
+
+impl DiffFormat {
+    /// The format that a file's extension names.
+    pub fn of_path(path: &Path) -> Result<Self> {
+        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("txt") => Ok(Self::Table),
+            Some("json") => Ok(Self::Json),
+            Some("md") => Ok(Self::Markdown),
+            _ => fail!(Config, "cannot tell the format of {}; end it in .txt, .json or .md", path.display()),
+        }
+    }
+}
+
+/// A comparison in every format, as it goes to Python and comes back.
+#[derive(Serialize, Deserialize)]
+pub struct RenderedDiff {
+    table: String,
+    table_of_all: String,
+    markdown: String,
+    markdown_of_all: String,
+    json: String,
+    /// The one word for the whole.
+    verdict: String,
+    changes: Value,
+    /// Why the two may not be comparable.
+    pub warnings: Vec<String>,
+}
+
+impl RenderedDiff {
+    /// Renders it.
+    pub fn of(diff: &Diff) -> Self {
+        Self {
+            table: diff.to_string(),
+            table_of_all: format!("{diff:#}"),
+            markdown: as_markdown(diff, false),
+            markdown_of_all: as_markdown(diff, true),
+            json: as_json(diff),
+            verdict: diff.outcome().word().into(),
+            changes: json!(diff.changes),
+            warnings: diff.warnings.clone(),
+        }
+    }
+
+    /// In one format.
+    pub fn text(&self, format: DiffFormat, all_rows: bool) -> &str {
+        match (format, all_rows) {
+            (DiffFormat::Table, false) => &self.table,
+            (DiffFormat::Table, true) => &self.table_of_all,
+            (DiffFormat::Markdown, false) => &self.markdown,
+            (DiffFormat::Markdown, true) => &self.markdown_of_all,
+            (DiffFormat::Json, _) => &self.json,
+        }
+    }
+
+    /// Whether a gate fails on it. A strict one fails on an inconclusive comparison too.
+    pub fn fails(&self, is_strict: bool) -> bool {
+        self.verdict == Outcome::Regression.word() || is_strict && self.verdict == Outcome::Inconclusive.word()
+    }
+}
 
 /// `{:#}` shows every row.
 impl fmt::Display for Diff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for metric in &self.metrics {
-            let is_quiet =
-                |change: &Change| matches!(change.verdict, Verdict::Same | Verdict::Noise | Verdict::Missing);
-            let size = |change: &Change| (change.new.unwrap_or(0.0) - change.old.unwrap_or(0.0)).abs();
-            let (total, mut rows): (Vec<_>, Vec<_>) =
-                self.changes.iter().filter(|it| it.metric == metric.name).partition(|it| it.name.is_none());
-            rows.sort_by(|a, b| is_quiet(a).cmp(&is_quiet(b)).then(size(b).total_cmp(&size(a))));
-            let notable = rows.iter().filter(|change| !is_quiet(change)).count();
-            let quiet = rows[notable..].iter().take(MOST_QUIET_ROWS).filter(|change| size(change) > 0.0).count();
-            let shown = if f.alternate() { rows.len() } else { notable + quiet };
-
-            let line = |change: &&Change| {
-                let [old, new] =
-                    [change.old, change.new].map(|value| value.map_or("-".into(), |value| quantity(value, metric)));
-                let verdict = if change.is_regression {
-                    "REGRESSION".into()
-                } else {
-                    format!("{:?}", change.verdict).to_lowercase()
-                };
-                let percent = change.percent.map_or(String::new(), |percent| format!("{percent:+.1}%"));
-                let name = shorten(&printable(change.name.as_deref().unwrap_or("Total")), 48, true);
-                vec![name, old, new, percent, verdict, shorten(&printable(&change.shapes), 32, false)]
+        for table in tables(self, f.alternate()) {
+            let cell = |column: Column, text: &str| match column {
+                Column::Name => shorten(&printable(text), 48, true),
+                Column::Shapes => shorten(&printable(text), 32, false),
+                _ => text.into(),
             };
-            let mut lines = vec![
-                [&printable(&metric.name), "Old", "New", "Change", "Verdict", "Shapes"].map(String::from).to_vec(),
-            ];
-            lines.extend(rows[..shown].iter().map(line));
-            lines.extend(
-                (shown < rows.len()).then(|| vec![format!("({} more rows with no real change)", rows.len() - shown)]),
-            );
-            lines.extend(total.iter().map(line));
-            if let Some([old, new]) = self.unprofiled.filter(|&[old, _]| old > 0.0 && metric.name == WALL_CLOCK) {
-                lines.push(vec![
-                    "Unprofiled".into(),
-                    time(old),
-                    time(new),
-                    format!("{:+.1}%", 100.0 * (new / old - 1.0)),
-                ]);
-            }
-            writeln!(f, "{}", grid(lines, |column| matches!(column, 0 | 4 | 5)))?;
+            writeln!(f, "{}", grid(table.cells(cell), |place| table.columns[place].is_text()))?;
         }
-        match self.regressions().count() {
-            0 => writeln!(f, "No regression above {}%. Values are for one run.", self.threshold),
-            1 => writeln!(f, "1 regression above {}%. Values are for one run.", self.threshold),
-            count => writeln!(f, "{count} regressions above {}%. Values are for one run.", self.threshold),
+        for paragraph in [headline(self)].into_iter().chain(explanation(self)) {
+            f.write_str(&wrap(&paragraph, Some(120)))?;
         }
+        Ok(())
     }
+}
+
+fn as_markdown(diff: &Diff, all_rows: bool) -> String {
+    let mut paragraphs = vec![format!("**{}**\n", escaped(&headline(diff)))];
+    for table in tables(diff, all_rows) {
+        let cell = |column: Column, text: &str| match column {
+            Column::Shapes => escaped(&shorten(text, 48, false)),
+            Column::Verdict if text.starts_with(char::is_uppercase) => format!("**{text}**"),
+            _ => escaped(text),
+        };
+        paragraphs.push(markdown::table(table.cells(cell), |place| table.columns[place].is_text()));
+    }
+    paragraphs.extend(explanation(diff).into_iter().map(|paragraph| paragraph + "\n"));
+    paragraphs.extend(diff.warnings.iter().map(|warning| format!("Warning: {}\n", markdown::sentence(warning))));
+    paragraphs.join("\n")
+}
+
+fn as_json(diff: &Diff) -> String {
+    let mut changes = Vec::new();
+    for change in &diff.changes {
+        let mut fields = json!(change);
+        fields["verdict"] = change.word().into();
+        changes.push(fields);
+    }
+    let units = diff.metrics.iter().map(|metric| (metric.name.clone(), json!(metric.unit)));
+    let (Source::Reports { runs, .. } | Source::Turns { runs, .. }) = diff.source;
+    let whole = json!({
+        "format": "opmeter-comparison", "version": 1, "verdict": diff.outcome().word(), "threshold": diff.threshold,
+        "runs": runs, "units": serde_json::Map::from_iter(units), "changes": changes, "warnings": diff.warnings,
+    });
+    format!("{whole:#}\n")
+}
+
+fn headline(diff: &Diff) -> String {
+    let threshold = diff.threshold;
+    let plural = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    match diff.outcome() {
+        Outcome::Regression => format!("{} above {threshold}%.", plural(diff.regressions().count(), "regression")),
+        Outcome::Inconclusive => {
+            format!("Inconclusive: {} may be above {threshold}%.", plural(diff.inconclusive().count(), "change"))
+        }
+        Outcome::Improvement => format!("An improvement. No regression above {threshold}%."),
+        Outcome::Unchanged => format!("Unchanged. No regression above {threshold}%."),
+    }
+}
+
+/// What would settle the open changes, and what the values are. It holds no text of the user's.
+fn explanation(diff: &Diff) -> Vec<String> {
+    let mut paragraphs = Vec::from_iter(advice(diff).filter(|_| diff.outcome() == Outcome::Inconclusive));
+    paragraphs.push(match diff.source {
+        Source::Reports { .. } => "Values are for one typical run.".into(),
+        Source::Turns { runs, is_total_unprofiled } => {
+            let has_time = diff.metrics.iter().any(|metric| metric.name == WALL_CLOCK);
+            let total = if is_total_unprofiled && has_time { " The total time is with the hooks off." } else { "" };
+            format!("Values are for one typical run, from {} of each side in turns.{total}", count(runs as f64))
+        }
+    });
+    if diff.changes.iter().any(|change| change.of == Subject::Op) {
+        paragraphs
+            .push("The graphs differ, so the rows that only one has are in their layers and operators alone.".into());
+    }
+    paragraphs
+}
+
+/// For the greatest of the changes that are open.
+fn advice(diff: &Diff) -> Option<String> {
+    let first_metric = &diff.inconclusive().next()?.metric;
+    let greatest =
+        diff.inconclusive().filter(|it| it.metric == *first_metric).max_by(|a, b| size(a).total_cmp(&size(b)))?;
+    let which = if diff.inconclusive().count() == 1 { "it" } else { "the greatest" };
+    let about = |more: u64| format!("About {} more runs of each side would settle {which}", count(more as f64));
+    Some(match (diff.source, greatest.more_runs) {
+        (Source::Turns { runs, .. }, Some(more)) if runs + more <= MOST_RUNS => {
+            format!("{}: give `--runs {}`.", about(more), runs + more)
+        }
+        (Source::Turns { .. }, _) => {
+            format!("No number of runs would settle {which}, which is too near the threshold.")
+        }
+        (Source::Reports { runs, .. }, Some(more)) => format!(
+            "{}, in new processes: make {} reports like each of these, and merge them with `opmeter report`. \
+             `opmeter compare` needs fewer.",
+            about(more),
+            1 + more.div_ceil(runs.max(1))
+        ),
+        (Source::Reports { .. }, None) => {
+            format!("More runs in separate processes would not settle {which}; try `opmeter compare`.")
+        }
+    })
 }

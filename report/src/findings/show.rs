@@ -1,6 +1,7 @@
 //! Printing findings.
 
 use super::words::percent;
+use crate::markdown::{escaped, sentence};
 use crate::text::{count, printable, wrap};
 use opmeter_core::report::{Finding, Report};
 use opmeter_core::work::FLOOR;
@@ -68,7 +69,7 @@ pub fn render(report: &Report, findings: &[Finding], format: FindingsFormat, wid
         }
         paragraphs.push(if format == FindingsFormat::Markdown {
             let listed: String = rows.iter().map(|row| format!("   - {}\n", escaped(row))).collect();
-            format!("{rank}. **{}.** {}\n{listed}", escaped(&title(finding)), escaped(&finding.text.replace('`', "")))
+            format!("{rank}. **{}.** {}\n{listed}", escaped(&title(finding)), sentence(&finding.text))
         } else {
             let listed: String = rows.iter().map(|row| format!("  - {}\n", printable(row))).collect();
             let text = wrap(&format!("  {}", finding.text), width);
@@ -84,16 +85,4 @@ pub fn render(report: &Report, findings: &[Finding], format: FindingsFormat, wid
         paragraphs.push(wrap(cause, width));
     }
     paragraphs.join("\n")
-}
-
-/// Text that Markdown shows as it is.
-fn escaped(text: &str) -> String {
-    let mut shown = String::new();
-    for letter in printable(text).chars() {
-        if "\\`*_[]<>&|~#$!@".contains(letter) {
-            shown.push('\\');
-        }
-        shown.push(letter);
-    }
-    shown
 }

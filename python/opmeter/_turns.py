@@ -1,0 +1,40 @@
+"""Running two models in turns until their comparison is clear."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from opmeter._bridge import request
+from opmeter._profiler import Base
+
+# Makes a few runs of one model, and returns the JSON of their report.
+Turn = Callable[[], str]
+
+_numbers = itertools.count(1)
+
+
+def ask(kind: str, **fields: object) -> Any:
+    return request("compare", **{kind: fields})
+
+
+def turn_of(profiler: Base, run: Callable[[], object]) -> Turn:
+    def turn() -> str:
+        # The other model has left the caches cold, and its threads may still be spinning.
+        run()
+        profiler.reset()
+        profiler._drive(run)
+        return str(profiler._control("mergeable_report"))
+
+    return turn
+
+
+def take_turns(comparison: dict[str, Any], turns: Sequence[Turn], goes_on: Callable[[], bool] = lambda: True) -> Any:
+    """Returns the result in every format. `turns` are the old model's and the new one's."""
+    number = next(_numbers)
+    ask("begin", number=number, comparison=comparison)
+    try:
+        while ask("add", number=number, reports=[turn() for turn in turns]) and goes_on():
+            pass
+        return ask("result", number=number)
+    finally:
+        ask("end", number=number)

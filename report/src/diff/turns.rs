@@ -1,0 +1,324 @@
+//! Comparing two models that run in turns in one process, so that whatever slows the machine slows both.
+//!
+//! A *turn* is a few runs of one model, and gives a report. A *round* is a turn of the old model and one of the new.
+
+use super::change::{Change, Diff, Source, Subject, Verdict};
+use super::comparable::{metric_pairs, settings_that_differ};
+use super::interval::{Estimate, outside};
+use super::options::DiffOptions;
+use super::pairs::{Identity, Pairs, SHARE_THAT_MATTERS, viewed, whole};
+use crate::layers::RollUp;
+use crate::view::{GroupBy, View};
+use indexmap::{IndexMap, IndexSet};
+use opmeter_core::report::{Metric, Report, Row, WALL_CLOCK};
+use opmeter_core::work::is_of_work;
+use opmeter_core::{Result, fail, median};
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+/// The measured runs of each pass in a turn. A driven loop makes as many with the hooks off after them.
+pub const RUNS_IN_A_TURN: u64 = 2;
+/// The chance that any interval misses the truth at one look. It is a fifth of the 5% that is stated, since the
+/// answer is looked at several times.
+const CHANCE: f64 = 0.01;
+/// The answer is looked at when the rounds have grown by this factor.
+const BETWEEN_LOOKS: f64 = 1.4;
+/// After this many rounds, a regression ends the comparison even if other changes are still open.
+const ROUNDS_AFTER_A_REGRESSION: usize = 100;
+/// Unless the user sets a number of runs, an answer that is not clear after this time is given up.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Every round's values are kept.
+const MOST_ROUNDS: usize = 10_000;
+pub const MOST_RUNS: u64 = RUNS_IN_A_TURN * MOST_ROUNDS as u64;
+
+/// One way to match the two models' rows.
+struct Section {
+    subject: Subject,
+    view: View,
+    /// Otherwise its changes are only shown.
+    can_fail: bool,
+    rows: IndexMap<Identity, Series>,
+}
+
+/// What the rounds measured of one row, or of the total.
+#[derive(Default)]
+struct Series {
+    /// The row as each side first had it.
+    rows: [Option<Row>; 2],
+    /// For each metric, the old and the new value of each round that has both.
+    values: Vec<Vec<[f64; 2]>>,
+}
+
+impl Series {
+    fn add(&mut self, metric: usize, values: [Option<f64>; 2]) {
+        if self.values.len() <= metric {
+            self.values.resize_with(metric + 1, Vec::new);
+        }
+        if let [Some(old), Some(new)] = values {
+            self.values[metric].push([old, new]);
+        }
+    }
+}
+
+/// A comparison that is under way.
+pub struct Turns {
+    options: DiffOptions,
+    most_runs: Option<u64>,
+    began: Instant,
+    rounds: usize,
+    next_look: usize,
+    /// As the old and the new model's reports have each.
+    metrics: Vec<[Metric; 2]>,
+    /// For each metric, all rows together in each round.
+    wholes: Vec<Vec<f64>>,
+    total: Series,
+    is_total_unprofiled: bool,
+    sections: Vec<Section>,
+    warnings: IndexSet<String>,
+}
+
+impl Turns {
+    /// `most_runs` limits the measured runs of each model, in place of the limit on time.
+    pub fn new(options: DiffOptions, most_runs: Option<u64>) -> Result<Self> {
+        let allowed = RUNS_IN_A_TURN..=MOST_RUNS;
+        if let Some(runs) = most_runs.filter(|runs| !allowed.contains(runs)) {
+            fail!(Config, "`runs` must be from {} to {} in a comparison, not {runs}", allowed.start(), allowed.end());
+        }
+        Ok(Self {
+            options,
+            most_runs,
+            began: Instant::now(),
+            rounds: 0,
+            next_look: 0,
+            metrics: Vec::new(),
+            wholes: Vec::new(),
+            total: Series::default(),
+            is_total_unprofiled: false,
+            sections: Vec::new(),
+            warnings: IndexSet::new(),
+        })
+    }
+
+    /// Takes the reports of a round, the old model's first. Returns whether another round is needed.
+    pub fn add(&mut self, reports: [Report; 2]) -> Result<bool> {
+        if self.rounds == 0 {
+            self.begin(&reports)?;
+        }
+        self.add_values(&reports)?;
+        self.rounds += 1;
+        let most_rounds = self.most_runs.map_or(MOST_ROUNDS, |runs| (runs / RUNS_IN_A_TURN) as usize);
+        let fewest_rounds = self.fewest_rounds();
+        if self.rounds >= most_rounds {
+            return Ok(false);
+        }
+        if self.rounds < fewest_rounds {
+            return Ok(true);
+        }
+        // The first interval spans all rounds, so one that was disturbed would keep it open.
+        if self.most_runs.is_none() && self.began.elapsed() > PATIENCE && self.rounds >= 2 * fewest_rounds {
+            return Ok(false);
+        }
+        if self.rounds < self.next_look {
+            return Ok(true);
+        }
+        self.next_look = (self.rounds as f64 * BETWEEN_LOOKS) as usize;
+        let diff = self.diff()?;
+        let has_failed = self.rounds >= ROUNDS_AFTER_A_REGRESSION && diff.regressions().next().is_some();
+        Ok(!has_failed && diff.inconclusive().next().is_some())
+    }
+
+    /// Chooses the metrics and the sections from the first round.
+    fn begin(&mut self, reports: &[Report; 2]) -> Result<()> {
+        let [old, new] = reports;
+        for (report, side) in [(old, "old"), (new, "new")] {
+            if report.rows.is_empty() {
+                fail!(Report, "cannot compare the models: no call of the {side} one was seen");
+            }
+        }
+        // Two models are expected to differ in name.
+        let mut warnings = settings_that_differ(old, new);
+        warnings.retain(|warning| !warning.starts_with("`model`"));
+        let mut pairs = metric_pairs(old, new, &DiffOptions::new(), &mut warnings)?;
+        // The options name what was asked of the profiler, where one name may stand for several metrics.
+        let named_work =
+            Vec::from_iter(self.options.metrics.iter().filter(|name| new.metric(name).is_some_and(is_of_work)));
+        if !named_work.is_empty() {
+            pairs.extend(metric_pairs(old, new, &DiffOptions::new().metrics(named_work), &mut warnings)?);
+        }
+        self.metrics = pairs.into_iter().map(|metrics| metrics.map(Metric::clone)).collect();
+        self.warnings.extend(warnings);
+        self.wholes = vec![Vec::new(); self.metrics.len()];
+        self.is_total_unprofiled = reports.iter().all(|report| unprofiled(report).is_some());
+
+        let view = &self.options.view;
+        let section = |subject, view: View, can_fail| Section { subject, view, can_fail, rows: IndexMap::new() };
+        if view.by.is_none() && Pairs::of(viewed(reports, view)?, view)?.graphs_differ() {
+            let depth = common_depth(reports);
+            self.sections.extend(depth.map(|depth| section(Subject::Layer, view.clone().depth(depth), true)));
+            // Work moves between operator types when they are fused or quantised, but stays in its layer.
+            self.sections.push(section(Subject::Op, view.clone().by(GroupBy::Op), depth.is_none()));
+        }
+        // A function is its own total.
+        if old.configuration.get("executor").is_none_or(|executor| executor != "function") {
+            self.sections.push(section(Subject::Row, view.clone(), true));
+        }
+        Ok(())
+    }
+
+    fn add_values(&mut self, reports: &[Report; 2]) -> Result<()> {
+        for (place, metrics) in self.metrics.iter().enumerate() {
+            let total = |side: usize| match &metrics[side] {
+                metric if metric.name == WALL_CLOCK && self.is_total_unprofiled => unprofiled(&reports[side]),
+                metric => reports[side].totals.get(&metric.name)?.figure(metric),
+            };
+            self.total.add(place, [total(0), total(1)]);
+            self.wholes[place].push(whole(reports, metrics.each_ref()));
+        }
+        for section in &mut self.sections {
+            let mut pairs = Pairs::of(viewed(reports, &section.view)?, &section.view)?;
+            self.warnings.extend(pairs.warning());
+            for (identity, _) in &pairs.rows {
+                if !section.rows.contains_key(identity) {
+                    // The rounds before this one made no such call.
+                    let earlier =
+                        |[_, metric]: &[Metric; 2]| vec![[0.0; 2]; if metric.is_additive() { self.rounds } else { 0 }];
+                    let values = self.metrics.iter().map(earlier).collect();
+                    section.rows.insert(identity.clone(), Series { values, ..Series::default() });
+                }
+            }
+            for (identity, series) in &mut section.rows {
+                let rows = pairs.rows.swap_remove(identity).unwrap_or_default();
+                for (place, metrics) in self.metrics.iter().enumerate() {
+                    series.add(place, [0, 1].map(|side| figure(rows[side].as_ref(), &metrics[side])));
+                }
+                for (known, row) in series.rows.iter_mut().zip(rows) {
+                    *known = known.take().or(row);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The chance that one interval may miss with, so that all hold together.
+    fn chance(&self) -> f64 {
+        let rows = self.sections.iter().flat_map(|section| section.rows.values());
+        let intervals = 1 + rows.filter(|series| series.rows.iter().all(Option::is_some)).count();
+        CHANCE / (intervals * self.metrics.len()) as f64
+    }
+
+    /// Those that give an interval at all.
+    fn fewest_rounds(&self) -> usize {
+        (2.0 / self.chance()).log2().ceil() as usize
+    }
+
+    /// What the rounds so far show.
+    pub fn diff(&self) -> Result<Diff> {
+        if self.rounds == 0 {
+            fail!(Report, "the comparison ended before both models had run");
+        }
+        let has_same_graph = self.sections.len() <= 1;
+        let mut changes = Vec::new();
+        for (place, [_, metric]) in self.metrics.iter().enumerate() {
+            let mut judge = Judge {
+                metric,
+                threshold: self.options.threshold,
+                chance: self.chance(),
+                fewest_rounds: self.fewest_rounds(),
+                least_that_matters: 0.0,
+                latest_outside: None,
+            };
+            changes.push(judge.change(None, &self.total.values[place]));
+            judge.least_that_matters = SHARE_THAT_MATTERS * median(self.wholes[place].iter().copied()).unwrap_or(0.0);
+            for section in &self.sections {
+                for series in section.rows.values() {
+                    let values = &series.values[place];
+                    let mut change = match &series.rows {
+                        [Some(_), Some(row)] => judge.change(Some(row), values),
+                        // The layers and operator types hold the rows that only one graph has.
+                        _ if section.subject == Subject::Row && !has_same_graph => continue,
+                        [old, new] => of_one_side([old.as_ref(), new.as_ref()], metric, values),
+                    };
+                    change.of = section.subject;
+                    change.is_cost &= section.can_fail;
+                    change.is_regression &= section.can_fail;
+                    changes.push(change);
+                }
+            }
+        }
+        Ok(Diff {
+            changes,
+            warnings: self.warnings.iter().cloned().collect(),
+            metrics: self.metrics.iter().map(|[_, metric]| metric.clone()).collect(),
+            threshold: self.options.threshold,
+            source: Source::Turns {
+                runs: self.rounds as u64 * RUNS_IN_A_TURN,
+                is_total_unprofiled: self.is_total_unprofiled,
+            },
+        })
+    }
+}
+
+/// The hooks cost two graphs different amounts, and thin out any change, so this is what a total's time is judged by.
+fn unprofiled(report: &Report) -> Option<f64> {
+    Some(report.totals.get(WALL_CLOCK)?.unprofiled?.median?.to_f64())
+}
+
+/// A row that a turn did not call has cost nothing in it.
+fn figure(row: Option<&Row>, metric: &Metric) -> Option<f64> {
+    match row {
+        Some(row) => row.values.get(&metric.name)?.figure(metric),
+        None => metric.is_additive().then_some(0.0),
+    }
+}
+
+/// The greatest depth at which both graphs have the same layers, or else 1. `None` unless both have layers.
+fn common_depth(reports: &[Report; 2]) -> Option<usize> {
+    let deepest = reports.each_ref().map(|report| report.rows.iter().map(|row| row.layer.len()).max().unwrap_or(0));
+    let has_same_layers = |&depth: &usize| {
+        let roll_up = RollUp { depth: Some(depth), folds_repeats: false };
+        let [old, new] =
+            reports.each_ref().map(|report| BTreeSet::from_iter(report.rows.iter().map(|row| roll_up.name_of(row))));
+        old == new
+    };
+    let deepest = deepest[0].min(deepest[1]);
+    (deepest > 0).then(|| (1..=deepest).rev().find(has_same_layers).unwrap_or(1))
+}
+
+fn of_one_side(rows: [Option<&Row>; 2], metric: &Metric, rounds: &[[f64; 2]]) -> Change {
+    let values = [0, 1].map(|side| median(rounds.iter().map(|round| round[side])).or(figure(rows[side], metric)));
+    let verdict = if rows[0].is_some() { Verdict::Removed } else { Verdict::Added };
+    Change::new(rows[1].or(rows[0]), metric, [0, 1].map(|side| rows[side].and(values[side])), verdict)
+}
+
+/// The rules for one metric.
+struct Judge<'a> {
+    metric: &'a Metric,
+    threshold: f64,
+    chance: f64,
+    fewest_rounds: usize,
+    least_that_matters: f64,
+    /// A number of rounds with its `outside`, which is dear, and the same for nearly every row.
+    latest_outside: Option<(usize, Option<usize>)>,
+}
+
+impl Judge<'_> {
+    fn change(&mut self, row: Option<&Row>, rounds: &[[f64; 2]]) -> Change {
+        self.latest_outside.take_if(|(count, _)| *count != rounds.len());
+        let (_, outside) =
+            *self.latest_outside.get_or_insert_with(|| (rounds.len(), outside(rounds.len(), self.chance)));
+        let Some(estimate) = Estimate::of(rounds, outside) else {
+            return Change::new(row, self.metric, [None, None], Verdict::Missing);
+        };
+        let verdict = estimate.verdict(self.threshold, self.least_that_matters);
+        let mut change = Change::new(row, self.metric, [Some(estimate.old), Some(estimate.new)], verdict);
+        change.interval = estimate.interval.filter(|bounds| bounds.iter().all(|bound| bound.is_finite()));
+        if verdict == Verdict::Inconclusive {
+            // An interval needs some rounds to spare before it can leave a disturbed one out.
+            let for_an_interval = (2 * self.fewest_rounds).saturating_sub(rounds.len()) as u64;
+            let more_rounds =
+                if outside.is_some() { estimate.more_rounds(self.threshold) } else { Some(for_an_interval) };
+            change.more_runs = more_rounds.map(|rounds| rounds * RUNS_IN_A_TURN);
+        }
+        change
+    }
+}
