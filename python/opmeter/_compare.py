@@ -4,13 +4,14 @@ import json
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any, Unpack
 
 from opmeter._bridge import Error
 from opmeter._config import Config, Settings, resolve
 from opmeter._diff import Diff, GroupBy
 from opmeter._function import measure
-from opmeter._turns import Turn, ask, take_turns, turn_of
+from opmeter._turns import Turn, ask, take_turn, take_turns
 
 # A function is called so often in each repeat that the repeat takes this long, which thins the hooks' cost out.
 _REPEAT_MS = 1.0
@@ -20,22 +21,21 @@ Kind = Callable[[Sequence[Any], Sequence[Any], Settings], AbstractContextManager
 
 @contextmanager
 def _sessions(sessions: Sequence[Any], args: Sequence[Any], settings: Settings) -> Iterator[list[Turn]]:
-    """A session takes a profiler only while it is made, so each is made again with its own options and providers."""
+    """Each turn has a new session like the given one, since a session takes a profiler only while it is made."""
     from opmeter.ort import Profiler
     from opmeter.ort._runtime import PROVIDER
 
     if len(args) != 1 or not isinstance(args[0], Mapping):
         raise Error("two sessions are compared on one dict of inputs: compare(old, new, {'input': array})")
 
-    def turn(session: Any) -> Turn:
+    def turn(session: Any) -> str:
         profiler = Profiler(session.get_session_options(), settings)
         providers = [name for name in session.get_providers() if name != PROVIDER]
         options = [session.get_provider_options().get(name, {}) for name in providers]
         twin = profiler.session(session._model_path or session._model_bytes, providers, provider_options=options)
-        feed = dict(args[0])
-        return turn_of(profiler, lambda: twin.run(None, feed))
+        return take_turn(profiler, partial(twin.run, None, dict(args[0])))
 
-    yield [turn(session) for session in sessions]
+    yield [partial(turn, session) for session in sessions]
 
 
 @contextmanager
@@ -44,10 +44,14 @@ def _modules(modules: Sequence[Any], args: Sequence[Any], settings: Settings) ->
 
     with Profiler(settings) as profiler:
 
-        def turn(module: Any) -> Turn:
-            return turn_of(profiler, lambda: _runs.call_as_run(module, args))
+        def turn(module: Any) -> str:
+            run = partial(_runs.call_as_run, module, args)
+            # The other module has left the caches cold.
+            run()
+            profiler.reset()
+            return take_turn(profiler, run)
 
-        yield [turn(module) for module in modules]
+        yield [partial(turn, module) for module in modules]
 
 
 @contextmanager

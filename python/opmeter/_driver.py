@@ -11,12 +11,13 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import opmeter
 from opmeter._bridge import Error
-from opmeter._turns import take_turns, turn_of
+from opmeter._turns import take_turn, take_turns
 
 Request = dict[str, Any]
 
@@ -114,12 +115,12 @@ def _profile(folder: Path, request: Request) -> dict[str, Any]:
 
 
 def _compare(folder: Path, request: Request) -> dict[str, Any]:
-    turns = []
-    for place in range(len(request["models"])):
+    def turn(place: int) -> str:
         profiler, session = _load(request, place, request["comparison"]["settings"])
-        turns.append(turn_of(profiler, _runner(folder, request, place, session)))
+        return take_turn(profiler, _runner(folder, request, place, session))
+
     signals = _defer_signals()
-    return {"diff": take_turns(request["comparison"], turns, goes_on=lambda: not signals)}
+    return {"diff": take_turns(request["comparison"], [partial(turn, 0), partial(turn, 1)], lambda: not signals)}
 
 
 def _load(request: Request, place: int, settings: dict[str, Any] | None) -> tuple[Any, Any]:

@@ -17,15 +17,10 @@ def ask(kind: str, **fields: object) -> Any:
     return request("compare", **{kind: fields})
 
 
-def turn_of(profiler: Base, run: Callable[[], object]) -> Turn:
-    def turn() -> str:
-        # The other model has left the caches cold, and its threads may still be spinning.
-        run()
-        profiler.reset()
-        profiler._drive(run)
-        return str(profiler._control("mergeable_report"))
-
-    return turn
+def take_turn(profiler: Base, run: Callable[[], object]) -> str:
+    """Makes the profiler's warm-up, if it has had none, and the runs of one turn."""
+    profiler._drive(run)
+    return str(profiler._control("mergeable_report"))
 
 
 def take_turns(comparison: dict[str, Any], turns: Sequence[Turn], goes_on: Callable[[], bool] = lambda: True) -> Any:

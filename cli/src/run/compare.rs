@@ -13,6 +13,7 @@ use anyhow::{Context, Result, bail};
 use clap::{Args, value_parser};
 use opmeter_job::Comparison;
 use opmeter_onnx::Inputs;
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 #[derive(Args)]
@@ -25,7 +26,7 @@ pub struct Compare {
     execution: Execution,
     #[command(flatten)]
     metrics: Metrics,
-    /// Runs of each model to leave out at the start [default: 2]
+    /// Runs to leave out after each loading of a model [default: 2]
     #[arg(long, value_name = "N")]
     warmup: Option<u64>,
     /// The most measured runs of each model [default: until the answer is clear, or about half a minute]
@@ -55,6 +56,9 @@ pub fn compare(flags: Compare, invocation: &Invocation) -> Result<u8> {
         Subject { path: &flags.old, graph: &old.0, inputs: &old.1 },
         Subject { path: &flags.new, graph: &new.0, inputs: &new.1 },
     ];
+    if std::io::stderr().is_terminal() {
+        tell("note", "the models run in turns until the answer is clear; Ctrl-C gives what is known by then");
+    }
     let mut diff = match executor {
         Executor::Ort => ort::compare(&flags.execution, &comparison, setting, &subjects, invocation)?,
         #[cfg(feature = "tract")]

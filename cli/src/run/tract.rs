@@ -39,32 +39,20 @@ pub fn measure(run: &Run, job: &Job, setting: &Setting, subject: &Subject<'_>) -
 
 pub fn compare(comparison: &Comparison, setting: &Setting, subjects: &[Subject<'_>; 2]) -> Result<RenderedDiff> {
     onnx::set_threads(setting.threads);
-    let mut sides = Vec::new();
-    for subject in subjects {
+    let turn = |subject: &Subject<'_>| {
         let (model, config) = (load(subject)?, Config::resolved(comparison.settings.clone()));
         let profiled = Profiled::named(&model.plan, config, &model_name(subject.path), &model.structure)?;
-        sides.push((model.plan.spawn()?, model.inputs, profiled));
-    }
-    let mut turn = |side: usize| {
-        let (state, inputs, profiled) = &mut sides[side];
-        let (profiler, subject) = (profiled.profiler(), &subjects[side]);
-        let mut run = || {
-            profiled
-                .run_state(state, inputs.clone())
-                .with_context(|| format!("for {}: {}", subject.path.display(), remedy(subject)))
-        };
-        // The other model has left the caches cold, and its threads may still be spinning.
-        run()?;
-        profiler.reset();
+        let (profiler, mut state) = (profiled.profiler(), model.plan.spawn()?);
         profiler.drive();
         while profiler.runs_left() > 0 {
-            run()?;
+            let failure = || format!("for {}: {}", subject.path.display(), remedy(subject));
+            profiled.run_state(&mut state, model.inputs.clone()).with_context(failure)?;
         }
         anyhow::Ok(profiler.report_in(Detail { has_kept_calls: false, is_mergeable: false }))
     };
     let mut turns = comparison.turns()?;
     defer_interruptions();
-    while turns.add([turn(0)?, turn(1)?])? && interruption().is_none() {}
+    while turns.add([turn(&subjects[0])?, turn(&subjects[1])?])? && interruption().is_none() {}
     Ok(RenderedDiff::of(&turns.diff()?))
 }
 

@@ -56,7 +56,6 @@ impl Estimate {
     pub fn verdict(&self, threshold: f64, least_that_matters: f64) -> Verdict {
         match self.interval {
             Some([least, greatest]) if -threshold <= least && greatest <= threshold => Verdict::Same,
-            // Where a small row's tensors land in memory can move its time for as long as the model is loaded.
             _ if self.greatest_difference < least_that_matters => Verdict::Noise,
             Some([least, _]) if least > threshold => Verdict::Higher,
             Some([_, greatest]) if greatest < -threshold => Verdict::Lower,

@@ -11,8 +11,13 @@ const INDEPENDENT_RUNS: f64 = 4.0;
 const STANDS_OUT: f64 = 4.0;
 /// The same for the total. A busy machine slows some rows more than others, and a change in the code need not.
 const TOTAL_STANDS_OUT: f64 = 6.0;
-/// However unevenly the rows moved, a time that changed by this factor more than the others stands out.
+/// However unevenly the rows moved, a total time that changed by this factor stands out, and a row by its square.
 const MOST_DRIFT: f64 = 1.5;
+/// Two processes were steady if all but `UNSTEADY_ROWS` of the rows' times moved alike, to within this factor.
+const STEADY: f64 = 1.05;
+const UNSTEADY_ROWS: f64 = 0.05;
+/// Unless they were, a row's time can differ by this factor from the others' for where its tensors lie in memory.
+const PLACEMENT: f64 = 1.4;
 /// With fewer rows, how they moved says little.
 const FEWEST_ROWS: usize = 8;
 /// The cost of the hooks differs between processes, so a change must be this many times as large.
@@ -44,6 +49,7 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
 pub struct Drift {
     pub centre: f64,
     scatter: f64,
+    is_steady: bool,
 }
 
 impl Drift {
@@ -52,7 +58,10 @@ impl Drift {
         let ratios: Vec<_> = rows.filter_map(|[old, new]| log_ratio(old?, new?)).collect();
         let centre = median(ratios.iter().copied());
         let scatter = DEVIATIONS_IN_A_MAD * median(ratios.iter().map(|ratio| (ratio - centre).abs()));
-        (ratios.len() >= FEWEST_ROWS).then_some(Self { centre, scatter })
+        let unsteady = ratios.iter().filter(|&ratio| (ratio - centre).abs() > STEADY.ln()).count();
+        // One row may be the very one that has changed.
+        let is_steady = unsteady as f64 <= (UNSTEADY_ROWS * ratios.len() as f64).max(1.0);
+        (ratios.len() >= FEWEST_ROWS).then_some(Self { centre, scatter, is_steady })
     }
 }
 
@@ -68,11 +77,18 @@ pub struct Judge {
 
 impl Judge {
     pub fn verdict(&self, old: Sample, new: Sample) -> Verdict {
+        let is_small = self.least_that_matters.is_some_and(|least| (new.value - old.value).abs() < least);
+        let real = if new.value > old.value { Verdict::Higher } else { Verdict::Lower };
         if percent(old.value, new.value).abs() <= self.threshold {
             Verdict::Same
-        } else if old.runs <= 1 && new.runs <= 1 || self.is_settled(old, new, 1) {
-            if new.value > old.value { Verdict::Higher } else { Verdict::Lower }
-        } else if self.least_that_matters.is_some_and(|least| (new.value - old.value).abs() < least) {
+        } else if old.runs <= 1 && new.runs <= 1 {
+            real
+        } else if is_small && self.drift.is_some_and(|drift| !drift.is_steady) {
+            // The time of a tiny row can treble from one process to the next.
+            Verdict::Noise
+        } else if self.is_settled(old, new, 1) {
+            real
+        } else if is_small {
             Verdict::Noise
         } else {
             Verdict::Inconclusive
@@ -108,14 +124,14 @@ impl Judge {
         let of_processes = (old.processes.min(new.processes).max(1) as f64).sqrt().recip();
         let of_repeats = (repeats as f64).sqrt().recip();
         let stands_out = match (self.drift, log_ratio(old, new)) {
-            (Some(Drift { centre, scatter }), Some(ratio)) => {
-                let margin = |deviations: f64| (deviations * scatter * of_repeats).min(MOST_DRIFT.ln() * of_processes);
-                if self.least_that_matters.is_none() {
-                    ratio.abs() > margin(TOTAL_STANDS_OUT)
-                } else {
-                    let beyond_drift = (ratio - centre * of_repeats) * ratio.signum();
-                    beyond_drift > margin(STANDS_OUT).max((1.0 + self.threshold / 100.0).ln())
-                }
+            (Some(drift), Some(ratio)) if self.least_that_matters.is_none() => {
+                ratio.abs() > (TOTAL_STANDS_OUT * drift.scatter * of_repeats).min(MOST_DRIFT.ln() * of_processes)
+            }
+            (Some(drift), Some(ratio)) => {
+                let of_scatter = (STANDS_OUT * drift.scatter * of_repeats).min(2.0 * MOST_DRIFT.ln() * of_processes);
+                let of_placement = if drift.is_steady { 0.0 } else { PLACEMENT.ln() * of_processes };
+                let margin = of_scatter.max(of_placement).max((1.0 + self.threshold / 100.0).ln());
+                (ratio - drift.centre * of_repeats) * ratio.signum() > margin
             }
             _ => true,
         };

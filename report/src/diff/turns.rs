@@ -1,12 +1,16 @@
 //! Comparing two models that run in turns in one process, so that whatever slows the machine slows both.
 //!
 //! A *turn* is a few runs of one model, and gives a report. A *round* is a turn of the old model and one of the new.
+//!
+//! Where a model's tensors land in memory can move a row's time by a quarter for as long as it stays loaded, and no
+//! number of runs averages that out. So a front end that can load a model does so anew for each turn.
 
 use super::change::{Change, Diff, Source, Subject, Verdict};
 use super::comparable::{metric_pairs, settings_that_differ};
 use super::interval::{Estimate, outside};
 use super::options::DiffOptions;
 use super::pairs::{Identity, Pairs, SHARE_THAT_MATTERS, viewed, whole};
+use super::typical;
 use crate::layers::RollUp;
 use crate::view::{GroupBy, View};
 use indexmap::{IndexMap, IndexSet};
@@ -17,12 +21,12 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 /// The measured runs of each pass in a turn. A driven loop makes as many with the hooks off after them.
-pub const RUNS_IN_A_TURN: u64 = 2;
+pub const RUNS_IN_A_TURN: u64 = 3;
 /// The chance that any interval misses the truth at one look. It is a fifth of the 5% that is stated, since the
 /// answer is looked at several times.
 const CHANCE: f64 = 0.01;
 /// The answer is looked at when the rounds have grown by this factor.
-const BETWEEN_LOOKS: f64 = 1.4;
+const BETWEEN_LOOKS: f64 = 1.25;
 /// After this many rounds, a regression ends the comparison even if other changes are still open.
 const ROUNDS_AFTER_A_REGRESSION: usize = 100;
 /// Unless the user sets a number of runs, an answer that is not clear after this time is given up.
@@ -101,6 +105,7 @@ impl Turns {
 
     /// Takes the reports of a round, the old model's first. Returns whether another round is needed.
     pub fn add(&mut self, reports: [Report; 2]) -> Result<bool> {
+        let reports = typical::of(&reports);
         if self.rounds == 0 {
             self.begin(&reports)?;
         }
@@ -114,8 +119,7 @@ impl Turns {
         if self.rounds < fewest_rounds {
             return Ok(true);
         }
-        // The first interval spans all rounds, so one that was disturbed would keep it open.
-        if self.most_runs.is_none() && self.began.elapsed() > PATIENCE && self.rounds >= 2 * fewest_rounds {
+        if self.most_runs.is_none() && self.began.elapsed() > PATIENCE {
             return Ok(false);
         }
         if self.rounds < self.next_look {

@@ -10,7 +10,7 @@ use statrs::distribution::{ContinuousCDF, Normal};
 use std::collections::HashMap;
 
 /// With fewer runs, a median says no more than a mean.
-const FEWEST_RUNS: u64 = 5;
+const FEWEST_RUNS: u64 = 3;
 /// How exact a report's medians are. The mean of runs that differ by less than this is the better figure.
 const RESOLUTION: f64 = 0.02;
 
