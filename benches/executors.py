@@ -68,7 +68,7 @@ def bench_tvm(folder: Path) -> None:
         "A TVM call, over an empty instrument / two clock_gettime",
         ratio,
         f"{added / calls:.1f} / {floor / calls:.1f} ns",
-        3,
+        2,
     )
     rounds = interleave(30 * SAMPLE, [tvm_side(executable, [tensor], sample) for sample in (SAMPLE, None) * 2])
     show(f"{calls} tiny TVM calls with sample = {SAMPLE} / no profiler", ratio_of_halves(rounds, SAMPLE), "", None)

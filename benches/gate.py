@@ -19,7 +19,7 @@ MODEL = Path(__file__).parents[1] / "examples/model.onnx"
 GATE = ["--fail-above", "10", "--format", "json"]
 PLANTED = "planted"
 # The columns of the planted product: a twentieth of the model's time, and then 30% more.
-OLD_COLUMNS, NEW_COLUMNS = 320, 416
+OLD_COLUMNS, NEW_COLUMNS = 208, 272
 # It keeps a CPU busy, and goes through more memory than the caches hold.
 BUSY = "import numpy\nvalues = numpy.zeros(1 << 23)\nwhile True: values += 1"
 

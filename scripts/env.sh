@@ -63,6 +63,19 @@ llama_environment() {
   conda_environment "$prefix" "${packages[@]}" >&2 && echo "$prefix"
 }
 
+# Unpacks Debian's Prometheus, and prints the folder of its programs. Installing it would start it as a service.
+prometheus_programs() {
+  local folder=$OPMETER_CACHE/debian-prometheus package
+  if [ ! -x "$folder/usr/bin/promtool" ]; then
+    mkdir -p "$folder"
+    # From Debian 13 on, promtool is a package of its own.
+    for package in $(apt-cache search --names-only '^prom(etheus|tool)$' | cut -d' ' -f1); do
+      (cd "$folder" && apt-get download -qq -oAPT::Sandbox::User="$(id -un)" "$package" && dpkg-deb --extract "$package"_*.deb .) >&2 || return
+    done
+  fi
+  [ -x "$folder/usr/bin/promtool" ] && echo "$folder/usr/bin"
+}
+
 # Whether the environments of PyTorch and llama.cpp can be had here.
 can_have_conda() {
   [ "$(uname -m)" = x86_64 ] && command -v micromamba >/dev/null

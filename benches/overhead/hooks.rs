@@ -15,6 +15,24 @@ fn two_clock_reads() {
     (0..2 * CALLS).for_each(|_| _ = unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, black_box(&mut now)) });
 }
 
+/// What no hook can do without: two reads of the counter, each fenced off from the work.
+#[cfg(target_arch = "x86_64")]
+fn two_fenced_reads() {
+    use std::arch::x86_64::{_mm_lfence, _rdtsc};
+    for _ in 0..CALLS {
+        // SAFETY: every x86-64 CPU has both instructions.
+        unsafe {
+            black_box(_rdtsc());
+            _mm_lfence();
+            _mm_lfence();
+            black_box(_rdtsc());
+        }
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+use two_clock_reads as two_fenced_reads;
+
 fn calls_with_shapes(profiler: &Profiler) {
     let shapes: [&[i64]; 3] = [&[1, 64], &[64, 64], &[1, 64]];
     let (site, run) = (profiler.site("dense", "MatMul", "cpu0"), profiler.begin_run());
@@ -34,12 +52,13 @@ pub fn run() {
     let rounds = interleave(
         300,
         CALLS,
-        &mut [&mut two_clock_reads, &mut a, &mut b, &mut || calls_with_shapes(&bundled), &mut c],
+        &mut [&mut two_clock_reads, &mut a, &mut b, &mut || calls_with_shapes(&bundled), &mut c, &mut two_fenced_reads],
     );
-    rounds.print("Duration alone, bundled / two clock_gettime", 1, 0, Some(1.25));
-    rounds.print("Duration alone, as a .so / two clock_gettime", 2, 0, Some(1.25));
-    rounds.print("With three tensors' shapes / two clock_gettime", 3, 0, Some(1.75));
+    rounds.print("Duration alone, bundled / two clock_gettime", 1, 0, Some(1.1));
+    rounds.print("Duration alone, as a .so / two clock_gettime", 2, 0, Some(1.1));
+    rounds.print("With three tensors' shapes / two clock_gettime", 3, 0, Some(1.3));
     rounds.print("Switched off / two clock_gettime", 4, 0, Some(0.05));
+    rounds.print("The clock's two fenced reads alone / two clock_gettime", 5, 0, None);
 
     // Two threads on profilers of their own share nothing, so they show what the machine alone does to two threads.
     let apart = Profiler::new(duration_alone()).unwrap();

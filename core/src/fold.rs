@@ -10,7 +10,7 @@ use crate::session::Session;
 use crate::site::SiteId;
 use crate::stats::{Cell, Kept, RowPlace, Stats};
 use opmeter_sdk::abi::{OPMETER_SLOT_EXACT, OpmeterSlot};
-use opmeter_sdk::host::{ESTIMATED, Gap};
+use opmeter_sdk::host::{ESTIMATED, Gap, PlainDecoder};
 
 /// An event's first slot has one of these as its state. That of a stop has the site's id as its value.
 pub const START: u32 = 1;
@@ -44,14 +44,7 @@ struct Ended<'a> {
     stop: &'a [OpmeterSlot],
 }
 
-impl<'a> Ended<'a> {
-    /// The call at the head of the log, if it holds no other.
-    #[inline(always)]
-    fn leaf(log: &'a [OpmeterSlot], width: usize) -> Option<Self> {
-        let (start, stop) = log.get(..2 * width)?.split_at(width);
-        (start[0].state == START && stop[0].state == STOP).then_some(Self { start, stop })
-    }
-
+impl Ended<'_> {
     #[inline(always)]
     fn site(self) -> SiteId {
         SiteId(self.stop[0].value as usize)
@@ -125,20 +118,24 @@ impl Batch<'_> {
     /// Most calls hold no other. This takes those at the head of the log, one column at a time, and returns
     /// how many slots they had. `open_slots` is the length of the start events of the calls around them.
     fn fold_leaves(&mut self, log: &[OpmeterSlot], parents: &mut [Inside], open_slots: usize) -> usize {
-        let (width, mut taken) = (self.session.plan.width, 0);
+        let width = self.session.plan.width;
+        let is_leaf = |events: &&[OpmeterSlot]| events[0].state == START && events[width].state == STOP;
+        let leaves = &log[..2 * width * log.chunks_exact(2 * width).take_while(is_leaf).count()];
         for (place, (column, parent)) in self.pass.columns.iter().zip(parents).enumerate() {
-            taken = 0;
-            loop {
-                if column.is_nested && !self.session.keeps_calls {
-                    taken += fold_usual_leaves(&log[taken..], width, column, self.stats, parent);
+            let plain = column.decoder.plain(width).filter(|_| column.is_nested && !self.session.keeps_calls);
+            let mut rest = leaves;
+            while !rest.is_empty() {
+                if let Some(plain) = plain {
+                    rest = fold_usual_leaves(rest, plain, column.index, self.stats, parent);
                 }
-                let Some(call) = Ended::leaf(&log[taken..], width) else { break };
+                let Some((events, after)) = rest.split_at_checked(2 * width) else { break };
+                let call = Ended { start: &events[..width], stop: &events[width..] };
                 let row = if place == 0 { self.stage(call, open_slots) } else { self.stats.place_of(call.site()) };
                 self.add(row, column, call, Inside::default(), parent);
-                taken += 2 * width;
+                rest = after;
             }
         }
-        taken
+        leaves.len()
     }
 
     /// Counts a call that has ended. `open_slots` is the length of the start events of the calls around it.
@@ -205,31 +202,28 @@ impl Batch<'_> {
     }
 }
 
-/// The fast path. Takes the leaves at the head of the log for as long as each is exact, in a staged row and inside
-/// that row's range, and returns how many slots they had. It calls no function, so its state stays in registers.
+/// The fast path. Takes leaves for as long as each is exact, in a staged row and inside that row's range, and returns
+/// the others. It calls no function, so its state stays in registers.
 #[inline(never)]
-fn fold_usual_leaves(
-    log: &[OpmeterSlot],
-    width: usize,
-    column: &Column,
+fn fold_usual_leaves<'a>(
+    leaves: &'a [OpmeterSlot],
+    decoder: PlainDecoder,
+    column: usize,
     stats: &mut Stats,
     parent: &mut Inside,
-) -> usize {
-    let Column { decoder, index, .. } = *column;
-    let (mut rest, mut sum) = (log, 0i64);
-    while let Some(call) = Ended::leaf(rest, width)
-        && let Some(value) = decoder.read_plain(call.start, call.stop)
-        && let Some(cell) = stats.known_cell_mut(call.site(), index)
-        && cell.add_usual(value as u64)
+) -> &'a [OpmeterSlot] {
+    let (mut rest, mut taken) = (leaves, Inside::default());
+    while let Some((events, after)) = rest.split_at_checked(2 * decoder.width())
+        && let Some(value) = decoder.read(events)
+        && let Some(cell) = stats.known_cell_mut(SiteId(events[decoder.width()].value as usize), column)
+        && cell.add_usual(value)
     {
-        sum = sum.wrapping_add(value);
-        rest = &rest[2 * width..];
+        taken.sum = taken.sum.wrapping_add(value as i64);
+        taken.calls += 1;
+        rest = after;
     }
-    let taken = log.len() - rest.len();
-    if taken > 0 {
-        parent.absorb(Inside { sum, calls: (taken / (2 * width)) as u64, has_gap: false });
-    }
-    taken
+    parent.absorb(taken);
+    rest
 }
 
 #[cold]

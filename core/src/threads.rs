@@ -2,18 +2,34 @@
 
 use crate::recorder::Recorder;
 use crate::session::Session;
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, UnsafeCell};
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
+
+/// A recorder that can be lent once at a time. A `RefCell` would also count its borrows, which every hook would pay for.
+struct Lendable {
+    is_lent: Cell<bool>,
+    recorder: UnsafeCell<Recorder>,
+}
+
+/// Takes a recorder back when it is dropped, so also after a panic.
+struct Loan<'a>(&'a Lendable);
+
+impl Drop for Loan<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.is_lent.set(false);
+    }
+}
 
 /// The recorder that a thread used last, which spares most hooks a search.
 #[derive(Clone, Copy)]
 struct Latest {
     session_id: u64,
     /// Points into `OWNED`.
-    recorder: *const RefCell<Recorder>,
+    recorder: *const Lendable,
 }
 
 /// No session has the id zero.
@@ -26,7 +42,7 @@ thread_local! {
 
 struct Owned {
     session: Arc<Session>,
-    recorder: ManuallyDrop<Rc<RefCell<Recorder>>>,
+    recorder: ManuallyDrop<Rc<Lendable>>,
 }
 
 impl Drop for Owned {
@@ -56,12 +72,19 @@ pub fn with<T>(session_id: u64, session: &Arc<Session>, work: impl FnOnce(&mut R
     let latest = LATEST.get();
     let recorder = if latest.session_id == session_id { latest.recorder } else { find(session)? };
     // SAFETY: `OWNED` holds the recorder until its session is dropped, which the caller's borrow rules out.
-    let mut recorder = unsafe { &*recorder }.try_borrow_mut().ok()?;
-    Some(work(&mut recorder))
+    let lendable = unsafe { &*recorder };
+    if lendable.is_lent.get() {
+        return None;
+    }
+    lendable.is_lent.set(true);
+    let _loan = Loan(lendable);
+    // SAFETY: only this thread can reach the recorder, and it was not lent.
+    Some(work(unsafe { &mut *lendable.recorder.get() }))
 }
 
+#[cold]
 #[inline(never)]
-fn find(session: &Arc<Session>) -> Option<*const RefCell<Recorder>> {
+fn find(session: &Arc<Session>) -> Option<*const Lendable> {
     if session.is_forked() {
         return None;
     }
@@ -70,7 +93,8 @@ fn find(session: &Arc<Session>) -> Option<*const RefCell<Recorder>> {
     let recorder = OWNED.try_with(|owned| {
         let mut owned = owned.borrow_mut();
         let at = owned.iter().position(|owned| owned.session.id == session.id).unwrap_or_else(|| {
-            let recorder = ManuallyDrop::new(Rc::new(RefCell::new(Recorder::new(Arc::clone(session)))));
+            let recorder = UnsafeCell::new(Recorder::new(Arc::clone(session)));
+            let recorder = ManuallyDrop::new(Rc::new(Lendable { is_lent: Cell::new(false), recorder }));
             owned.push(Owned { session: Arc::clone(session), recorder });
             owned.len() - 1
         });

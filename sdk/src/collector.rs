@@ -69,6 +69,16 @@ pub trait Collector: Sized + Send + Sync + 'static {
 pub trait Reader: 'static {
     /// Whether it [defers](Slot::defer) readings. Only then does the host look for them, and call [`Reader::resolve`].
     const DEFERS: bool = false;
+    /// Whether `read_the_short_way` is tried before each `start` and `stop`.
+    #[doc(hidden)]
+    const HAS_SHORT_WAY: bool = false;
+
+    /// Does all that `start` or `stop` would, in a usual case that calls no function. Returns false for any other.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn read_the_short_way(&self, _call: &Call, _slots: &mut [Slot]) -> bool {
+        false
+    }
 
     /// Before each run: selects one of this collector's passes.
     fn prepare(&mut self, _pass: u32) -> Result<()> {

@@ -3,7 +3,7 @@
 use crate::abi::*;
 use crate::export::Entry;
 pub use crate::ffi::{array, c_text, catch_panic, sized, text};
-pub use crate::reading::{Decoder, ESTIMATED, Gap, INCOMPLETE, Reading, SIMULATED};
+pub use crate::reading::{Decoder, ESTIMATED, Gap, INCOMPLETE, PlainDecoder, Reading, SIMULATED};
 pub use crate::records::{OwnedNode, OwnedSite, SiteTexts, blank_call};
 use std::any::Any;
 use std::ffi::{c_char, c_void};

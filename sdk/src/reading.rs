@@ -53,6 +53,36 @@ pub struct Decoder {
     coverage: Option<(usize, usize)>,
 }
 
+/// Reads what [`Decoder::read`] does in the usual case, with its slots checked against the rows' width beforehand.
+#[derive(Clone, Copy)]
+pub struct PlainDecoder {
+    width: usize,
+    slot: usize,
+    coverage: Option<(usize, usize)>,
+}
+
+impl PlainDecoder {
+    /// The slots of one row.
+    #[inline(always)]
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// `rows` are a call's start and then its stop. `None` unless the value is exact and was counted all the time. One
+    /// that has fallen wraps around, so the caller must check its range.
+    #[inline(always)]
+    pub fn read(&self, rows: &[OpmeterSlot]) -> Option<u64> {
+        assert!(rows.len() == 2 * self.width);
+        // SAFETY: `Decoder::plain` checked that each of the slots is below the width.
+        let pair = |slot: usize| unsafe { (rows.get_unchecked(slot), rows.get_unchecked(self.width + slot)) };
+        let growth = |slot: usize| pair(slot).1.value.wrapping_sub(pair(slot).0.value);
+        let (start, stop) = pair(self.slot);
+        let is_exact = start.state == OPMETER_SLOT_EXACT && stop.state == OPMETER_SLOT_EXACT;
+        let is_covered = self.coverage.is_none_or(|(enabled, running)| growth(enabled) == growth(running));
+        (is_exact && is_covered).then(|| growth(self.slot))
+    }
+}
+
 impl Decoder {
     pub(crate) fn new(metric: &OpmeterMetric, slot: usize) -> Self {
         let is_counter = metric.kind == OPMETER_KIND_COUNTER;
@@ -79,9 +109,16 @@ impl Decoder {
         Self { slot: self.slot + offset, coverage, ..self }
     }
 
+    /// The decoder of the usual case, for rows of so many slots. `None` for a metric that is no plain difference.
+    pub fn plain(&self, width: usize) -> Option<PlainDecoder> {
+        let (enabled, running) = self.coverage.unwrap_or((0, 0));
+        let fits = self.slot.max(enabled).max(running) < width && width < isize::MAX as usize;
+        (self.is_plain && fits).then_some(PlainDecoder { width, slot: self.slot, coverage: self.coverage })
+    }
+
     /// The call's value in the usual case: exact, not negative, and counted all the time.
     #[inline(always)]
-    pub fn read_plain(&self, start: &[OpmeterSlot], stop: &[OpmeterSlot]) -> Option<i64> {
+    fn read_plain(&self, start: &[OpmeterSlot], stop: &[OpmeterSlot]) -> Option<i64> {
         let growth = |slot: usize| stop[slot].value.wrapping_sub(start[slot].value);
         if !self.is_plain || start[self.slot].state != OPMETER_SLOT_EXACT || stop[self.slot].state != OPMETER_SLOT_EXACT
         {

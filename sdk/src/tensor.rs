@@ -91,7 +91,11 @@ impl<'a> Tensor<'a> {
     #[doc(hidden)]
     pub unsafe fn from_raw(raw: *const OpmeterTensor) -> Option<Self> {
         // SAFETY: the caller's promise.
-        unsafe { crate::ffi::sized(raw, 40) }.map(|raw| Self(raw, PhantomData))
+        let mut raw = unsafe { crate::ffi::sized(raw, 40) }?;
+        if raw.shape.is_null() {
+            (raw.shape, raw.rank) = (std::ptr::dangling(), 0);
+        }
+        Some(Self(raw, PhantomData))
     }
 
     /// What the call does with it.
@@ -112,8 +116,8 @@ impl<'a> Tensor<'a> {
     /// Its dimensions.
     #[inline]
     pub fn shape(&self) -> &'a [i64] {
-        // SAFETY: the shape is borrowed for `'a`.
-        unsafe { array(self.0.shape, self.0.rank as usize) }
+        // SAFETY: the shape is borrowed for `'a`, and both constructors see to it that it is not null.
+        unsafe { std::slice::from_raw_parts(self.0.shape, self.0.rank as usize) }
     }
 
     /// The size of its elements, in bytes.

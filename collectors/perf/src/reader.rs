@@ -145,13 +145,6 @@ impl PerfReader {
         }
     }
 
-    #[inline(always)]
-    fn read(&mut self, call: &Call, slots: &mut [Slot], edge: Edge) {
-        if !self.pages.as_ref().is_some_and(|pages| pages.read(slots)) {
-            self.read_by_syscall(call, slots, edge);
-        }
-    }
-
     /// Outside a run, nothing would notice an idle thread waking up, so a call that counts must read them all.
     #[inline(always)]
     fn skips_idle_threads(&self, call: &Call) -> bool {
@@ -159,9 +152,9 @@ impl PerfReader {
     }
 
     /// A read that fails leaves the slots missing.
-    #[inline(never)]
-    fn read_by_syscall(&mut self, call: &Call, slots: &mut [Slot], edge: Edge) {
-        if self.pages.as_mut().is_some_and(|pages| pages.read_again(slots)) {
+    #[inline(always)]
+    fn read(&mut self, call: &Call, slots: &mut [Slot], edge: Edge) {
+        if self.pages.as_mut().is_some_and(|pages| pages.read(slots) || pages.read_again(slots)) {
             return;
         }
         let skips_idle = self.skips_idle_threads(call);
@@ -223,6 +216,14 @@ fn write(plan: &PassPlan, sums: &Sums, slots: &mut [Slot], set: fn(&mut Slot, u6
 }
 
 impl Reader for PerfReader {
+    const HAS_SHORT_WAY: bool = true;
+
+    /// The outermost call switches the counters on and off, so this is for the calls inside it.
+    #[inline(always)]
+    fn read_the_short_way(&self, call: &Call, slots: &mut [Slot]) -> bool {
+        call.depth() > self.outermost && self.pages.as_ref().is_some_and(|pages| pages.read(slots))
+    }
+
     fn prepare(&mut self, pass: u32) -> Result<()> {
         self.leave();
         if self.pass != pass as usize {

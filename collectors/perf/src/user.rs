@@ -95,15 +95,17 @@ impl Page {
         Some(times)
     }
 
-    /// `None` when the page has changed since it was copied.
+    /// Whether the page is as it was copied.
+    #[inline(always)]
+    fn is_current(&self) -> bool {
+        field!(self, lock) == self.sequence
+    }
+
+    /// `None` when the page has changed. The group must be on the PMU, since a counter that is not ours may trap.
     #[inline(always)]
     fn count(&self) -> Option<u64> {
-        // Checked before as well: a counter that is no longer ours may trap.
-        if field!(self, lock) != self.sequence {
-            return None;
-        }
         let raw = registers::counter(self.counter);
-        (field!(self, lock) == self.sequence).then(|| extend(raw, self.spare_bits).wrapping_add(self.offset))
+        self.is_current().then(|| extend(raw, self.spare_bits).wrapping_add(self.offset))
     }
 }
 
@@ -127,6 +129,8 @@ pub struct Pages {
     pages: Vec<Page>,
     enabled_slot: usize,
     running_slot: usize,
+    /// The greatest of those two and of the pages' slots.
+    last_slot: usize,
     times: Times,
 }
 
@@ -146,7 +150,8 @@ impl Pages {
     pub fn map(groups: &Groups, plan: &PassPlan) -> Option<Self> {
         let coverage = plan.coverages.first()?;
         let (enabled_slot, running_slot) = (coverage.enabled_slot, coverage.running_slot);
-        let mut own = Self { pages: Vec::new(), enabled_slot, running_slot, times: Times::default() };
+        let last_slot = plan.slots.iter().copied().fold(enabled_slot.max(running_slot), usize::max);
+        let mut own = Self { pages: Vec::new(), enabled_slot, running_slot, last_slot, times: Times::default() };
         for (descriptor, term) in groups.first_lane().zip(&plan.layout.terms) {
             own.pages.push(Page::map(descriptor, plan.slots[term.event])?);
         }
@@ -159,7 +164,7 @@ impl Pages {
         let mut words = vec![0; HEAD + self.pages.len()];
         let from_pages = least_time(|| {
             for page in &self.pages {
-                black_box(page.count());
+                black_box(page.is_current().then(|| page.count()));
             }
         });
         from_pages < least_time(|| _ = kernel.read(leader, &mut words))
@@ -191,11 +196,17 @@ impl Pages {
     fn try_read(&self, slots: &mut [Slot]) -> Option<()> {
         // The clock comes first, so that the checks of the pages vouch for it too.
         let elapsed = self.times.elapsed(registers::clock());
-        for page in &self.pages {
-            slots.get_mut(page.slot)?.set(page.count()?);
+        // A group comes onto the PMU and leaves it as a whole, so the leader's page tells for all.
+        if self.last_slot >= slots.len() || !self.pages.first()?.is_current() {
+            return None;
         }
-        slots.get_mut(self.enabled_slot)?.set(self.times.enabled.wrapping_add(elapsed));
-        slots.get_mut(self.running_slot)?.set(self.times.running.wrapping_add(elapsed));
+        // SAFETY: no slot is beyond `last_slot`, which has just been checked.
+        let mut set = |slot: usize, value: u64| unsafe { slots.get_unchecked_mut(slot) }.set(value);
+        for page in &self.pages {
+            set(page.slot, page.count()?);
+        }
+        set(self.enabled_slot, self.times.enabled.wrapping_add(elapsed));
+        set(self.running_slot, self.times.running.wrapping_add(elapsed));
         Some(())
     }
 }

@@ -55,8 +55,8 @@ impl Recorder {
     #[inline(always)]
     pub fn start(&mut self, site: &SiteData) {
         if self.admit_call() {
-            let record = record_of(own_site(&self.session, site));
-            self.push(record, None);
+            let site = if site.owner == self.session_id { site } else { own_site(&self.session, site) };
+            self.push(record_of(site), None);
         }
     }
 
@@ -68,7 +68,7 @@ impl Recorder {
             return;
         }
         let session = &*self.session;
-        let site = own_site(session, site);
+        let site = if site.owner == self.session_id { site } else { own_site(session, site) };
         let row = match tensors {
             [] => site,
             _ => self.shapes.row(

@@ -58,6 +58,8 @@ struct Hooks {
 pub struct Log {
     /// For each of `active`.
     hooks: Vec<Hooks>,
+    /// A copy of the hooks of a pass that has one reader, which spares its calls a load that all else waits for.
+    only_hooks: Option<Hooks>,
     /// How many of the first hooks must wait for a call's site before they stop.
     waiting_for_site: usize,
     slots: Vec<OpmeterSlot>,
@@ -86,6 +88,7 @@ impl Log {
         let mut error = vec![OpmeterError::default()];
         Self {
             hooks: Vec::new(),
+            only_hooks: None,
             waiting_for_site: 0,
             slots,
             used: 0,
@@ -134,6 +137,11 @@ impl Log {
         self.waiting_for_site = last_to_read_site.map_or(0, |place| place + 1);
         self.wants_tensors = pass.needs & (OPMETER_NEEDS_SHAPES | OPMETER_NEEDS_VALUES) != 0;
         self.set_readings(readings);
+        self.copy_only_hooks();
+    }
+
+    fn copy_only_hooks(&mut self) {
+        self.only_hooks = self.hooks.first().copied().filter(|_| self.hooks.len() == 1);
     }
 
     /// Tells collectors the model and phase of the calls that follow.
@@ -187,6 +195,14 @@ impl Log {
         event
     }
 
+    #[inline(always)]
+    fn call_all_hooks<const IS_START: bool>(&mut self, event: *mut OpmeterSlot) {
+        match self.only_hooks {
+            Some(hooks) => self.call_one::<IS_START>(event, hooks, 0),
+            None => self.call_several::<IS_START>(event, 0..self.hooks.len()),
+        }
+    }
+
     /// Calls the hooks in `range`: starts in order, stops in reverse.
     #[inline(always)]
     fn call_hooks<const IS_START: bool>(&mut self, event: *mut OpmeterSlot, range: std::ops::Range<usize>) {
@@ -213,7 +229,12 @@ impl Log {
 
     #[inline(always)]
     fn call_hook<const IS_START: bool>(&mut self, event: *mut OpmeterSlot, at: usize) {
-        let hooks = &self.hooks[at];
+        self.call_one::<IS_START>(event, self.hooks[at], at);
+    }
+
+    /// `hooks` are those at this place.
+    #[inline(always)]
+    fn call_one<const IS_START: bool>(&mut self, event: *mut OpmeterSlot, hooks: Hooks, at: usize) {
         let hook = if IS_START { &hooks.start } else { &hooks.stop };
         // SAFETY: the reader is open, `push` filled in the record, and the event has its slots at its offset.
         if !unsafe { hook.call(&self.call, event.add(hooks.offset)) } {
@@ -224,7 +245,7 @@ impl Log {
     #[inline(always)]
     pub fn start(&mut self, depth: usize, site: *const OpmeterSite) {
         let event = self.push(START, depth, site);
-        self.call_hooks::<true>(event, 0..self.hooks.len());
+        self.call_all_hooks::<true>(event);
     }
 
     #[inline(always)]
@@ -232,7 +253,7 @@ impl Log {
         let event = self.push(STOP, depth, site);
         // SAFETY: `push` checked that the event, whose first slot is its header, lies in the log.
         unsafe { (*event).value = id.0 as u64 };
-        self.call_hooks::<false>(event, 0..self.hooks.len());
+        self.call_all_hooks::<false>(event);
     }
 
     /// Stops as many readers as can do without the site, then asks for it, and then stops the others.
@@ -313,6 +334,7 @@ impl Log {
         self.active[at].has_failed = true;
         self.hooks[at].start = BoundHook::NOTHING;
         self.hooks[at].stop = BoundHook::NOTHING;
+        self.copy_only_hooks();
         self.session.retire(self.active[at].index, why);
     }
 }

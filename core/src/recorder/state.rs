@@ -50,10 +50,12 @@ pub(super) enum Drive {
 
 pub struct Recorder {
     pub(super) session: Arc<Session>,
+    /// A copy of the session's, so that a hook need not follow the pointer.
+    pub(super) session_id: u64,
     pub(super) log: Log,
 
     /// The site of each measured call that is open; null while the executor has not named it.
-    pub(super) open_sites: Box<[*const OpmeterSite; MAX_DEPTH]>,
+    pub(super) open_sites: [*const OpmeterSite; MAX_DEPTH],
     /// The calls that are open, unless their run is left out. Those past `MAX_DEPTH` stay part of their parent.
     pub(super) depth: usize,
     /// The calls that are open in a run that is left out.
@@ -102,8 +104,9 @@ impl Recorder {
         lock(&session.stats).of_live_threads.push(Arc::clone(&stats));
         Self {
             log: Log::new(Arc::clone(&session)),
+            session_id: session.id,
             session,
-            open_sites: Box::new([std::ptr::null(); MAX_DEPTH]),
+            open_sites: [std::ptr::null(); MAX_DEPTH],
             depth: 0,
             skipped_calls: 0,
             start_limit: 0,

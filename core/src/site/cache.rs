@@ -41,12 +41,20 @@ fn type_and_rank(tensor: &Tensor<'_>) -> i64 {
 #[inline(always)]
 fn matches_key(mut key: &[i64], tensors: &[Tensor<'_>]) -> bool {
     for tensor in tensors {
-        let Some((own, rest)) = key.split_at_checked(1 + tensor.shape().len()) else { return false };
-        // A loop, since a call to `memcmp` costs more than a few dimensions do.
-        if own[0] != type_and_rank(tensor) || own[1..].iter().zip(tensor.shape()).any(|(a, b)| a != b) {
-            return false;
-        }
-        key = rest;
+        let head = type_and_rank(tensor);
+        // The usual ranks are spelt out, since a loop or a call to `memcmp` costs more than a few dimensions do.
+        key = match (tensor.shape(), key) {
+            (&[a, b], [own, own_a, own_b, rest @ ..]) if (*own, *own_a, *own_b) == (head, a, b) => rest,
+            (&[a, b, c], [own, own_a, own_b, own_c, rest @ ..])
+                if (*own, *own_a, *own_b, *own_c) == (head, a, b, c) =>
+            {
+                rest
+            }
+            (shape, _) => match key.split_at_checked(1 + shape.len()) {
+                Some((own, rest)) if own[0] == head && own[1..].iter().zip(shape).all(|(a, b)| a == b) => rest,
+                _ => return false,
+            },
+        };
     }
     key.is_empty()
 }

@@ -6,6 +6,7 @@ use opmeter_core::{Profiler, Site, SiteInfo, TensorType, TensorUse};
 use opmeter_sdk::Tensor;
 use opmeter_work::tvm_work;
 use smallvec::SmallVec;
+use std::borrow::Cow;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -37,6 +38,13 @@ struct Key {
     /// Of its function, which the VM keeps the same.
     address: u64,
     device: Device,
+}
+
+impl Key {
+    #[inline(always)]
+    fn first_place(self) -> usize {
+        (self.address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - TABLE_BITS)) as usize
+    }
 }
 
 #[derive(Clone)]
@@ -76,30 +84,37 @@ impl Callees {
     /// Shows `then` what is being called.
     #[inline(always)]
     pub fn find<T>(&self, profiler: &Profiler, hook: &Hook<'_>, device: Device, then: impl FnOnce(&Callee) -> T) -> T {
-        let mut spare = None;
         let key = Key { address: hook.function.bits(), device };
-        let mut callee = self.look_up(key, &mut spare, &|| named(profiler, key, &hook.name.text(), hook));
-        let mut inner_spare = None;
-        if let (Kind::Wrapper, Some(kernel)) = (callee.kind, hook.arguments.first()) {
-            // A function's handle does not know its name. The low bit keeps it apart from a direct call of that function.
-            let key = Key { address: kernel.bits() | 1, device };
-            let name = || format!("call_tir_dyn #{}", self.unnamed.fetch_add(1, Relaxed) + 1);
-            callee = self.look_up(key, &mut inner_spare, &|| named(profiler, key, &name(), hook));
-        }
-        then(callee)
+        let other;
+        then(match self.table[key.first_place()].get() {
+            Some(callee) if callee.key == key && callee.kind != Kind::Wrapper => callee,
+            _ => {
+                other = self.find_other(profiler, hook, key);
+                &other
+            }
+        })
     }
 
-    /// Finds a callee, or adds it. If its part of the table is full, it is made anew in `spare` each time.
-    #[inline(always)]
-    fn look_up<'a>(&'a self, key: Key, spare: &'a mut Option<Callee>, make: &dyn Fn() -> Callee) -> &'a Callee {
-        let first = (key.address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - TABLE_BITS)) as usize;
-        for at in first..first + 64 {
+    /// For a callee that is new, that another has taken the first place of, or that only wraps its kernel.
+    #[inline(never)]
+    fn find_other(&self, profiler: &Profiler, hook: &Hook<'_>, key: Key) -> Cow<'_, Callee> {
+        let callee = self.look_up(key, &|| named(profiler, key, &hook.name.text(), hook));
+        let (Kind::Wrapper, Some(kernel)) = (callee.kind, hook.arguments.first()) else { return callee };
+        // A function's handle does not know its name. The low bit keeps it apart from a direct call of that function.
+        let key = Key { address: kernel.bits() | 1, ..key };
+        let name = || format!("call_tir_dyn #{}", self.unnamed.fetch_add(1, Relaxed) + 1);
+        self.look_up(key, &|| named(profiler, key, &name(), hook))
+    }
+
+    /// Finds a callee, or adds it. If its part of the table is full, it is made anew each time.
+    fn look_up(&self, key: Key, make: &dyn Fn() -> Callee) -> Cow<'_, Callee> {
+        for at in key.first_place()..key.first_place() + 64 {
             let callee = self.table[at & ((1 << TABLE_BITS) - 1)].get_or_init(make);
             if callee.key == key {
-                return callee;
+                return Cow::Borrowed(callee);
             }
         }
-        spare.insert(make())
+        Cow::Owned(make())
     }
 }
 

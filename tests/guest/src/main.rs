@@ -276,11 +276,9 @@ fn bench() {
         let read = library.get::<extern "C" fn(i32, *mut i64) -> i32>("PAPI_read").unwrap();
         instructions(|| assert_eq!(read(set, values.as_mut_ptr()) | read(set, values.as_mut_ptr()), 0))
     };
-    let verdict = if papi / alone >= 15.0 { "met" } else { "MISSED" };
-    println!(
-        "Two counters from user space / two PAPI_read: 1/{:.1} ({alone:.0} / {papi:.0} instructions)  target 1/15  {verdict}",
-        papi / alone
-    );
+    let verdict = if alone <= 365.0 { "met" } else { "MISSED" };
+    println!("Two counters from user space: {alone:.0} instructions  target 365  {verdict}");
+    println!("The same / two PAPI_read: 1/{:.1} ({papi:.0} instructions)", papi / alone);
     println!("The same with duration too: 1/{:.1} ({with_clock:.0} instructions)", papi / with_clock);
 }
 
