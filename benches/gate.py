@@ -69,9 +69,10 @@ def bench_compare(command: str, executor: str, tries: int, folder: Path) -> None
             row["old"] / sum(it["old"] for it in answer["changes"][1:])
             for row, answer in zip(planted, slower, strict=True)
         ]
+        share, growth = statistics.median(shares), statistics.median(it["percent"] for it in planted)
         print(
             f"compare under {executor}, {setting}, {seconds:.1f} s each:\n"
-            f"  a row of {statistics.median(shares):.1%} of the time, {statistics.median(it['percent'] for it in planted):+.0f}%: "
+            f"  a row of {share:.1%} of the time, {growth:+.0f}%: "
             f"found in {sum(it['is_regression'] for it in planted)} of {tries}; target 95 in 100\n"
             f"  the same model: {counted(same)}; target at most 2 regressions in 100",
             flush=True,

@@ -152,6 +152,7 @@ fn imported_reports() {
             Format::TvmJson,
             Format::TvmCsv,
             Format::TvmTable,
+            Format::Markdown,
         ] {
             drop(
                 [

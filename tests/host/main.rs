@@ -4,6 +4,7 @@
 mod calls;
 mod functions;
 mod fuzz;
+mod gate;
 mod limits;
 mod names;
 mod passes;
@@ -17,4 +18,5 @@ mod schema;
 #[path = "../support/mod.rs"]
 mod support;
 mod threads;
+mod turns;
 mod unprofiled;

@@ -1,38 +1,8 @@
 use crate::support::*;
-use opmeter::{DiffOptions, Format, GroupBy, Report, ReportExt, Verdict, View};
+use opmeter::{Format, GroupBy, Report, ReportExt, View};
 
 fn json(report: &Report) -> String {
     report.render(Format::Json, &View::new()).unwrap()
-}
-
-/// Each item is a run, as each row's duration.
-fn of_runs(runs: &[Vec<u64>]) -> Report {
-    let mut rest = runs.iter();
-    measured(scripted("").warmup(0).runs(runs.len() as u64), |profiler| {
-        rest.next()
-            .unwrap()
-            .iter()
-            .enumerate()
-            .for_each(|(at, &length)| call(profiler, &format!("n{at}"), || work(length)));
-    })
-}
-
-/// 200 rows over 20 runs, each with about 4% of noise.
-fn noisy(seed: u64, factor: impl Fn(usize) -> f64) -> Report {
-    let mut random = fastrand::Rng::with_seed(seed);
-    let mut one = |at: usize| {
-        (1000.0 * (10 + at) as f64 * factor(at) * (1.0 + 0.04 * ((0..12).map(|_| random.f64()).sum::<f64>() - 6.0)))
-            as u64
-    };
-    of_runs(&(0..20).map(|_| (0..200).map(&mut one).collect()).collect::<Vec<_>>())
-}
-
-fn regressions(old: &Report, new: &Report) -> Vec<String> {
-    old.diff(new, &DiffOptions::new())
-        .unwrap()
-        .regressions()
-        .map(|change| change.name.clone().unwrap_or("total".into()))
-        .collect()
 }
 
 #[test]
@@ -117,46 +87,4 @@ fn reports_that_do_not_fit_together_are_refused_with_the_cause() {
         let error = Report::merge(&[vec![plain.clone()], others].concat()).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
-}
-
-#[test]
-fn one_slower_row_among_two_hundred_is_found_and_no_other() {
-    for seed in 0..10 {
-        let slower = 19 * seed as usize;
-        let new = noisy(100 + seed, |at| if at == slower { 1.2 } else { 1.0 });
-        assert_eq!(regressions(&noisy(seed, |_| 1.0), &new), [format!("n{slower}")]);
-    }
-}
-
-#[test]
-fn unchanged_pairs_rarely_fail_the_gate() {
-    let alarms =
-        (0..100).filter(|&seed| !regressions(&noisy(2 * seed, |_| 1.0), &noisy(2 * seed + 1, |_| 1.0)).is_empty());
-    assert!(alarms.count() <= 5);
-}
-
-#[test]
-fn a_model_that_is_slower_all_over_fails_on_its_total() {
-    assert_eq!(regressions(&noisy(1, |_| 1.0), &noisy(2, |_| 1.3)), ["total"]);
-}
-
-#[test]
-fn with_one_run_on_each_side_the_threshold_decides_and_rows_come_and_go() {
-    let (old, mut new) = (of_runs(&[vec![1000, 1000, 1000, 1000]]), of_runs(&[vec![1051, 1050, 900, 5]]));
-    new.rows[3].name = "other".into();
-    new.configuration.insert("threads".into(), 2.into());
-    let diff = old.diff(&new, &DiffOptions::new()).unwrap();
-    let verdicts: Vec<_> = diff.changes.iter().map(|change| change.verdict).collect();
-    assert_eq!(
-        verdicts,
-        [Verdict::Lower, Verdict::Higher, Verdict::Same, Verdict::Lower, Verdict::Removed, Verdict::Added]
-    );
-    assert_eq!(diff.warnings, ["`threads` differs: not set before, 2 now"]);
-    insta::assert_snapshot!(diff.to_string());
-    assert!(
-        old.diff(&new, &DiffOptions::new().metrics(["cycles"]))
-            .unwrap_err()
-            .to_string()
-            .contains("neither report counted it")
-    );
 }

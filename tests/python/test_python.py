@@ -14,7 +14,7 @@ import opmeter
 def test_importing_needs_no_executor_and_the_public_names_are_few():
     run(sys.executable, "-c", "import opmeter, sys; assert not {'tvm', 'onnxruntime', 'numpy'} & set(sys.modules)")
     for_collectors = {"Call", "Collector", "Metric", "counter"}
-    assert set(opmeter.__all__) == {"Diff", "Error", "Report", "phase", "profile_function", *for_collectors}
+    assert set(opmeter.__all__) == {"Diff", "Error", "Report", "compare", "phase", "profile_function", *for_collectors}
     assert (Path(opmeter.__file__).parent / "py.typed").exists()
 
 

@@ -1,4 +1,4 @@
-"""`opmeter report` and `opmeter diff`, and each format as other programs read it."""
+"""`opmeter report`, and each format as other programs read it."""
 
 import csv
 import io
@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import FIXTURES, HOSTILE, MODEL, checked, cli, row
+from support import FIXTURES, HOSTILE, checked, cli, row
 
 from opmeter import Report
 from opmeter.tvm._profiling import Report as TvmReport
@@ -85,6 +85,7 @@ def test_hostile_names_stay_text_in_every_format():
     for done in [
         cli("report", path, "--all"),
         cli("report", path, "--format=tvm-table"),
+        cli("report", path, "--all", "--format=markdown"),
         cli("diff", path, path, "--all"),
     ]:
         assert "\x1b" not in done.stdout + done.stderr and "new\\nline" in done.stdout and "矩阵" in done.stdout
@@ -176,13 +177,3 @@ def test_a_report_reads_the_same_however_it_was_saved_again(path):
         Path("r.json").write_bytes(text.encode(encoding))
         assert converted("r.json", "json") == converted(path, "json")
     assert Report.from_json("\ufeff" + text).json() == Report.load(path).json()
-
-
-def test_the_gate_fails_on_a_real_regression_and_passes_without():
-    for name, batch in [("old", 1), ("new", 2)]:
-        cli("run", MODEL, "-e", "tensors.bytes", "--dim", f"batch={batch}", "-o", f"{name}.json")
-    gate = ["-e", "tensors.bytes", "--by", "op", "--fail-above", 10]
-    done = cli("diff", "old.json", "new.json", *gate, status=1)
-    assert re.search(r"Softmax .* \+100.0%  REGRESSION", done.stdout) and "`dims` differs" in done.stderr
-    assert "No regression" in cli("diff", "old.json", "old.json", *gate).stdout
-    assert "REGRESSION" in cli("diff", "old.json", "new.json").stdout

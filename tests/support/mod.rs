@@ -342,3 +342,15 @@ pub fn is_alone() -> bool {
     assert!(output.status.success() && text.contains("1 passed"), "{text}");
     false
 }
+
+/// Each item is a run, as each row's duration.
+pub fn of_runs(runs: &[Vec<u64>]) -> Report {
+    let mut rest = runs.iter();
+    measured(scripted("").warmup(0).runs(runs.len() as u64), |profiler| {
+        rest.next()
+            .unwrap()
+            .iter()
+            .enumerate()
+            .for_each(|(at, &length)| call(profiler, &format!("n{at}"), || work(length)));
+    })
+}

@@ -41,6 +41,9 @@ pub fn compare(flags: Compare, invocation: &Invocation) -> Result<u8> {
     let [setting] = &sweep::settings(&flags.execution)?[..] else {
         bail!("a comparison takes one size for each dimension and one number of threads, and not a sweep");
     };
+    if [&flags.old, &flags.new].iter().any(|path| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"))) {
+        bail!("`opmeter compare` runs two models; for two reports, use `opmeter diff`");
+    }
     flags.gate.check_files([&flags.old, &flags.new])?;
     let mut config = flags.metrics.config();
     config.settings().warmup = flags.warmup;

@@ -140,10 +140,10 @@ impl Judge {
     }
 }
 
-/// Welch's test. Noise grows with a value, so it is made on logarithms where there are any. A side with no spread of
-/// its own is taken to have the other's.
+/// Welch's test. Noise grows with a value, so it is made on logarithms, unless a spread is greater than its value. A
+/// side with no spread of its own is taken to have the other's.
 fn exceeds_spread(old: Sample, new: Sample, chance: f64) -> bool {
-    let ratio = log_ratio(old, new);
+    let ratio = log_ratio(old, new).filter(|_| [old, new].iter().all(|side| side.spread <= Some(side.value)));
     let spread_of = |side: Sample| Some(side.spread? / if ratio.is_some() { side.value } else { 1.0 });
     let Some(either) = spread_of(old).or(spread_of(new)) else { return true };
     let independent = |side: Sample| (side.runs as f64).min(INDEPENDENT_RUNS * side.processes as f64).max(1.0);

@@ -352,3 +352,15 @@ def test_profile_takes_a_function_and_says_what_is_wrong():
         opmeter.torch.attach(model)
     with opmeter.torch.attach(), pytest.raises(opmeter.Error, match="attached to PyTorch already"):
         opmeter.torch.attach()
+
+
+def test_two_modules_are_compared_by_layer_when_their_operators_differ():
+    old, inputs = small()
+    new = nn.Sequential(nn.Linear(8, 160), nn.Tanh(), nn.Linear(160, 4))
+    with torch.no_grad():
+        diff = opmeter.compare(old, new, inputs, metrics="work.flops", runs=60)
+    flops = {(it["of"], it["name"]): it for it in diff.changes if it["metric"] == "work.flops"}
+    # Three inputs of 8 values, through 16 and then 160 columns, with a bias.
+    assert (flops["layer", "0"]["old"], flops["layer", "0"]["new"]) == (3 * 16 * 17, 3 * 160 * 17)
+    assert flops["layer", "0"]["is_regression"] and flops["op", "aten::tanh"]["verdict"] == "added"
+    assert not opmeter.torch.Profiler._attached
