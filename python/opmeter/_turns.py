@@ -28,8 +28,10 @@ def take_turns(comparison: dict[str, Any], turns: Sequence[Turn], goes_on: Calla
     number = next(_numbers)
     ask("begin", number=number, comparison=comparison)
     try:
-        while ask("add", number=number, reports=[turn() for turn in turns]) and goes_on():
-            pass
+        for order in itertools.cycle([(0, 1), (1, 0)]):
+            reports = {side: turns[side]() for side in order}
+            if not ask("add", number=number, reports=[reports[0], reports[1]]) or not goes_on():
+                break
         return ask("result", number=number)
     finally:
         ask("end", number=number)

@@ -61,7 +61,7 @@ fn too_few_runs_are_inconclusive_however_large_the_change() {
     let (diff, runs) = compared(1, [11.0; 4], 6);
     assert_eq!((runs, diff.changes[0].verdict, field(&diff, 0, "interval")), (6, Verdict::Inconclusive, Value::Null));
     let more_runs = field(&diff, 0, "more_runs").as_u64().unwrap();
-    assert!(diff.to_string().contains(&format!("--runs {}", runs + more_runs)), "{diff}");
+    assert!(diff.to_string().contains(&format!("--runs {}", 2 * (runs + more_runs))), "{diff}");
     assert!(compared(1, [11.0; 4], runs + more_runs).0.changes[0].is_regression);
 }
 

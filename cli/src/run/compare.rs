@@ -17,6 +17,7 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 #[derive(Args)]
+#[command(mut_arg("metrics", |flag| flag.help("More metrics to compare [default: $OPMETER_METRICS, or duration alone]")))]
 pub struct Compare {
     /// The ONNX file from before
     old: PathBuf,

@@ -52,7 +52,13 @@ pub fn compare(comparison: &Comparison, setting: &Setting, subjects: &[Subject<'
     };
     let mut turns = comparison.turns()?;
     defer_interruptions();
-    while turns.add([turn(&subjects[0])?, turn(&subjects[1])?])? && interruption().is_none() {}
+    for first in [0, 1].into_iter().cycle() {
+        let mut reports = [turn(&subjects[first])?, turn(&subjects[1 - first])?];
+        reports.rotate_left(first);
+        if !turns.add(reports)? || interruption().is_some() {
+            break;
+        }
+    }
     Ok(RenderedDiff::of(&turns.diff()?))
 }
 

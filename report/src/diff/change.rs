@@ -179,8 +179,17 @@ impl Diff {
         self.changes.iter().filter(|change| change.is_regression)
     }
 
-    /// The costs whose change the runs cannot settle. The rows of a total that has improved are not among them.
+    /// The costs whose change the runs cannot settle. Left out are the rows of a total that has improved, and a small
+    /// change that may be an improvement but is no regression.
     pub fn inconclusive(&self) -> impl Iterator<Item = &Change> {
+        let is_harmless = |change: &Change| {
+            change.percent >= Some(-self.threshold) && change.interval.is_some_and(|[_, most]| most <= self.threshold)
+        };
+        self.unsettled().filter(move |change| !is_harmless(change))
+    }
+
+    /// The inconclusive costs, but for the rows of a total that has improved.
+    pub(super) fn unsettled(&self) -> impl Iterator<Item = &Change> {
         let improved_totals = self.changes.iter().filter(|it| it.of == Subject::Total && it.is_improvement());
         let improved = Vec::from_iter(improved_totals.map(|total| &total.metric));
         self.changes

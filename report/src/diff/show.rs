@@ -118,7 +118,7 @@ fn as_markdown(diff: &Diff, all_rows: bool) -> String {
     for table in tables(diff, all_rows) {
         let cell = |column: Column, text: &str| match column {
             Column::Shapes => escaped(&shorten(text, 48, false)),
-            Column::Verdict if text.starts_with(char::is_uppercase) => format!("**{text}**"),
+            Column::Verdict if text == text.to_uppercase() && !text.is_empty() => format!("**{text}**"),
             _ => escaped(text),
         };
         paragraphs.push(markdown::table(table.cells(cell), |place| table.columns[place].is_text()));
@@ -175,28 +175,36 @@ fn explanation(diff: &Diff) -> Vec<String> {
     paragraphs
 }
 
-/// For the greatest of the changes that are open.
 fn advice(diff: &Diff) -> Option<String> {
-    let first_metric = &diff.inconclusive().next()?.metric;
-    let greatest =
-        diff.inconclusive().filter(|it| it.metric == *first_metric).max_by(|a, b| size(a).total_cmp(&size(b)))?;
-    let which = if diff.inconclusive().count() == 1 { "it" } else { "the greatest" };
-    let about = |more: u64| format!("About {} more runs of each side would settle {which}", count(more as f64));
-    Some(match (diff.source, greatest.more_runs) {
-        (Source::Turns { runs, .. }, Some(more)) if runs + more <= MOST_RUNS => {
-            format!("{}: give `--runs {}`.", about(more), runs + more)
+    let open = Vec::from_iter(diff.inconclusive());
+    let about =
+        |more: u64, what: &str| format!("About {} more runs of each side would settle {what}", count(more as f64));
+    Some(match diff.source {
+        Source::Turns { runs, .. } => {
+            let can_be_settled =
+                Vec::from_iter(open.iter().filter_map(|it| it.more_runs).filter(|more| runs + more <= MOST_RUNS));
+            let Some(&more) = can_be_settled.iter().max() else {
+                return Some("That is too near the threshold for more runs to settle it.".into());
+            };
+            let what =
+                if can_be_settled.len() == open.len() { "that" } else { "all that is not too near the threshold" };
+            // It is only a limit, so it can be generous.
+            format!("{}: allow them with `--runs {}`.", about(more, what), (2 * (runs + more)).min(MOST_RUNS))
         }
-        (Source::Turns { .. }, _) => {
-            format!("No number of runs would settle {which}, which is too near the threshold.")
-        }
-        (Source::Reports { runs, .. }, Some(more)) => format!(
-            "{}, in new processes: make {} reports like each of these, and merge them with `opmeter report`. \
-             `opmeter compare` needs fewer.",
-            about(more),
-            1 + more.div_ceil(runs.max(1))
-        ),
-        (Source::Reports { .. }, None) => {
-            format!("More runs in separate processes would not settle {which}; try `opmeter compare`.")
+        Source::Reports { runs, .. } => {
+            let of_first_metric = open.iter().filter(|change| change.metric == open[0].metric);
+            let greatest = of_first_metric.max_by(|a, b| size(a).total_cmp(&size(b)))?;
+            let what = if open.len() == 1 { "it" } else { "the greatest" };
+            let Some(more) = greatest.more_runs else {
+                return Some(format!(
+                    "More runs in separate processes would not settle {what}; try `opmeter compare`."
+                ));
+            };
+            format!(
+                "{}, in new processes: merge {} reports like each of these with `opmeter report`. Or use `opmeter compare`.",
+                about(more, what),
+                more.div_ceil(runs.max(1)).saturating_add(1)
+            )
         }
     })
 }

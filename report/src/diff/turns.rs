@@ -1,6 +1,7 @@
 //! Comparing two models that run in turns in one process, so that whatever slows the machine slows both.
 //!
-//! A *turn* is a few runs of one model, and gives a report. A *round* is a turn of the old model and one of the new.
+//! A *turn* is a few runs of one model, and gives a report. A *round* is a turn of each model. They take turns at
+//! going first, too.
 //!
 //! Where a model's tensors land in memory can move a row's time by a quarter for as long as it stays loaded, and no
 //! number of runs averages that out. So a front end that can load a model does so anew for each turn.
@@ -128,7 +129,7 @@ impl Turns {
         self.next_look = (self.rounds as f64 * BETWEEN_LOOKS) as usize;
         let diff = self.diff()?;
         let has_failed = self.rounds >= ROUNDS_AFTER_A_REGRESSION && diff.regressions().next().is_some();
-        Ok(!has_failed && diff.inconclusive().next().is_some())
+        Ok(!has_failed && diff.unsettled().next().is_some())
     }
 
     /// Chooses the metrics and the sections from the first round.

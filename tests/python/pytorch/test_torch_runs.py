@@ -360,7 +360,7 @@ def test_two_modules_are_compared_by_layer_when_their_operators_differ():
     with torch.no_grad():
         diff = opmeter.compare(old, new, inputs, metrics="work.flops", runs=60)
     flops = {(it["of"], it["name"]): it for it in diff.changes if it["metric"] == "work.flops"}
-    # Three inputs of 8 values, through 16 and then 160 columns, with a bias.
-    assert (flops["layer", "0"]["old"], flops["layer", "0"]["new"]) == (3 * 16 * 17, 3 * 160 * 17)
+    # Three inputs of 8 values, through 16 and then 160 columns.
+    assert (flops["layer", "0"]["old"], flops["layer", "0"]["new"]) == (2 * 3 * 8 * 16, 2 * 3 * 8 * 160)
     assert flops["layer", "0"]["is_regression"] and flops["op", "aten::tanh"]["verdict"] == "added"
     assert not opmeter.torch.Profiler._attached
