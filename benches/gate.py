@@ -57,9 +57,10 @@ def counted(answers: list[Any]) -> str:
 
 def bench_compare(command: str, executor: str, tries: int, folder: Path) -> None:
     old, new = with_product(OLD_COLUMNS, folder / "old.onnx"), with_product(NEW_COLUMNS, folder / "new.onnx")
-    for setting, neighbour in [("alone", nullcontext()), ("beside a busy process", busy_process())]:
+    for is_busy in (False, True):
+        setting = "beside a busy process" if is_busy else "alone"
         same, slower, began = [], [], time.monotonic()
-        with neighbour:
+        with busy_process() if is_busy else nullcontext():
             for _ in range(tries):
                 same.append(result(command, "compare", old, old, "--executor", executor))
                 slower.append(result(command, "compare", old, new, "--executor", executor))

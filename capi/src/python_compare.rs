@@ -34,6 +34,7 @@ pub enum Request {
     /// Gives the `RenderedDiff`.
     Result {
         number: u64,
+        warnings: Vec<String>,
     },
     End {
         number: u64,
@@ -52,8 +53,12 @@ impl Request {
                 let reports = [Report::from_json(&old)?, Report::from_json(&new)?];
                 return Ok(required(under_way.get_mut(&number), "comparison")?.add(reports)?.into());
             }
-            Self::Result { number } => {
-                return Ok(json!(RenderedDiff::of(&required(under_way.get(&number), "comparison")?.diff()?)));
+            Self::Result { number, warnings } => {
+                let turns = required(under_way.get_mut(&number), "comparison")?;
+                for warning in warnings {
+                    turns.warn(warning);
+                }
+                return Ok(json!(RenderedDiff::of(&turns.diff()?)));
             }
             Self::End { number } => _ = under_way.remove(&number),
         }

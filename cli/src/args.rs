@@ -3,7 +3,7 @@
 use crate::flags::{Collectors, Output};
 use crate::gate::Gate;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use opmeter_report::findings::FindingsFormat;
+use opmeter_report::TextFormat;
 use std::path::PathBuf;
 
 /// A per-operator profiler with pluggable metric collectors
@@ -75,7 +75,7 @@ pub struct Explain {
     pub report: PathBuf,
     /// What to print
     #[arg(long, value_name = "table|json|markdown", default_value = "table")]
-    pub format: FindingsFormat,
+    pub format: TextFormat,
     /// Keep only the runs of this phase, model or MODEL/PHASE
     #[arg(long, value_name = "NAME")]
     pub phase: Option<String>,

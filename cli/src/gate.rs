@@ -5,7 +5,7 @@ use crate::output::{print, tell};
 use anyhow::Result;
 use clap::Args;
 use opmeter::GroupBy;
-use opmeter_report::{DiffChoices, DiffFormat, RenderedDiff, check_writable, write_whole};
+use opmeter_report::{DiffChoices, RenderedDiff, TextFormat, check_writable, write_whole};
 use std::path::{Path, PathBuf};
 
 #[derive(Args)]
@@ -18,7 +18,7 @@ pub struct Gate {
     strict: bool,
     /// What to print [default: table]
     #[arg(long, value_name = "table|json|markdown")]
-    format: Option<DiffFormat>,
+    format: Option<TextFormat>,
     /// Also save to this file, in the format of its extension: .txt .json .md
     #[arg(short, long, value_name = "FILE")]
     output: Vec<PathBuf>,
@@ -56,8 +56,8 @@ impl Gate {
         }
     }
 
-    fn format_of(&self, path: &Path) -> opmeter::Result<DiffFormat> {
-        DiffFormat::of_path(path).or_else(|why| self.format.ok_or(why))
+    fn format_of(&self, path: &Path) -> opmeter::Result<TextFormat> {
+        TextFormat::of_path(path).or_else(|why| self.format.filter(|_| path.extension().is_none()).ok_or(why))
     }
 
     /// Finds out, before any work, whether each file can be written, and is none of the inputs.
@@ -75,18 +75,20 @@ impl Gate {
 
     /// Saves and prints the result, and returns the exit status.
     pub fn deliver(&self, diff: &RenderedDiff) -> Result<u8> {
-        let (mut saved, mut to_print) = (Ok(()), self.format);
+        let mut saved = Ok(());
         for path in &self.output {
-            let format = self.format_of(path)?;
-            // What goes to a file is not poured onto the terminal as well.
-            to_print.take_if(|asked| *asked == format);
-            saved = saved.and(write_whole(path, diff.text(format, self.all).as_bytes()));
+            saved = saved.and(write_whole(path, diff.text(self.format_of(path)?, self.all).as_bytes()));
         }
-        print(diff.text(to_print.unwrap_or(DiffFormat::Table), self.all))?;
+        print(diff.text(self.format.unwrap_or(TextFormat::Table), self.all))?;
         for warning in &diff.warnings {
             tell("warning", warning);
         }
         saved?;
+        if let (Some(runs), Some(_)) = (diff.runs_needed, self.fail_above) {
+            anyhow::bail!(
+                "with so few runs the gate could not fail: a verdict on each row of these models needs at least {runs}"
+            );
+        }
         Ok(u8::from((self.fail_above.is_some() || self.strict) && diff.fails(self.strict)))
     }
 }

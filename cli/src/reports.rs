@@ -45,6 +45,9 @@ pub fn explain(args: args::Explain) -> Result<u8> {
 }
 
 pub fn diff(args: args::Diff) -> Result<u8> {
+    if [&args.old, &args.new].iter().any(|path| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("onnx"))) {
+        anyhow::bail!("`opmeter diff` takes two reports; for two models, use `opmeter compare`");
+    }
     args.gate.check_files([&args.old, &args.new])?;
     let options = DiffChoices { metrics: args.metrics, phase: args.phase, ..args.gate.choices() }.options()?;
     let diff = Report::load(&args.old)?.diff(&Report::load(&args.new)?, &options)?;

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub struct Comparison {
     /// For each model's profiler. Driving it makes one turn.
     pub settings: Settings,
+    /// Why the models may not be comparable, as far as the front end knows.
+    pub warnings: Vec<String>,
     choices: DiffChoices,
     most_runs: Option<u64>,
 }
@@ -27,13 +29,17 @@ impl Comparison {
             settings.metrics = Some(vec![opmeter_core::report::WALL_CLOCK.into()]);
         }
         (settings.runs, settings.sample, settings.keep_calls) = (Some(RUNS_IN_A_TURN), None, Some(0));
-        let comparison = Self { settings, choices, most_runs };
+        let comparison = Self { settings, warnings: Vec::new(), choices, most_runs };
         comparison.turns()?;
         Ok(comparison)
     }
 
     /// What takes the reports of its turns.
     pub fn turns(&self) -> Result<Turns> {
-        Turns::new(self.choices.options()?, self.most_runs)
+        let mut turns = Turns::new(self.choices.options()?, self.most_runs)?;
+        for warning in &self.warnings {
+            turns.warn(warning.clone());
+        }
+        Ok(turns)
     }
 }

@@ -1,14 +1,14 @@
 """Comparing two sessions, modules or functions."""
 
 import json
+import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping, Sequence
 from functools import partial
 from typing import Any, Unpack
 
 from opmeter._bridge import Error
-from opmeter._config import Config, Settings, resolve
+from opmeter._config import Config, resolve
 from opmeter._diff import Diff, GroupBy
 from opmeter._function import measure
 from opmeter._turns import Turn, ask, take_turn, take_turns
@@ -16,33 +16,24 @@ from opmeter._turns import Turn, ask, take_turn, take_turns
 # A function is called so often in each repeat that the repeat takes this long, which thins the hooks' cost out.
 _REPEAT_MS = 1.0
 
-Kind = Callable[[Sequence[Any], Sequence[Any], Settings], AbstractContextManager[list[Turn]]]
+# Takes the comparison, the old and the new model, and their arguments. Returns the result in every format.
+Kind = Callable[[dict[str, Any], Sequence[Any], Sequence[Any]], Any]
 
 
-@contextmanager
-def _sessions(sessions: Sequence[Any], args: Sequence[Any], settings: Settings) -> Iterator[list[Turn]]:
-    """Each turn has a new session like the given one, since a session takes a profiler only while it is made."""
-    from opmeter.ort import Profiler
-    from opmeter.ort._runtime import PROVIDER
+def _sessions(comparison: dict[str, Any], sessions: Sequence[Any], args: Sequence[Any]) -> Any:
+    from opmeter.ort._twins import Twins, refuse_a_rewritten_file
 
     if len(args) != 1 or not isinstance(args[0], Mapping):
         raise Error("two sessions are compared on one dict of inputs: compare(old, new, {'input': array})")
-
-    def turn(session: Any) -> str:
-        profiler = Profiler(session.get_session_options(), settings)
-        providers = [name for name in session.get_providers() if name != PROVIDER]
-        options = [session.get_provider_options().get(name, {}) for name in providers]
-        twin = profiler.session(session._model_path or session._model_bytes, providers, provider_options=options)
-        return take_turn(profiler, partial(twin.run, None, dict(args[0])))
-
-    yield [partial(turn, session) for session in sessions]
+    refuse_a_rewritten_file(*sessions)
+    old, new = (Twins(session, args[0], comparison["settings"]) for session in sessions)
+    return take_turns(comparison, [old.turn, new.turn], warnings=lambda: old.warnings("old") + new.warnings("new"))
 
 
-@contextmanager
-def _modules(modules: Sequence[Any], args: Sequence[Any], settings: Settings) -> Iterator[list[Turn]]:
+def _modules(comparison: dict[str, Any], modules: Sequence[Any], args: Sequence[Any]) -> Any:
     from opmeter.torch import Profiler, _runs
 
-    with Profiler(settings) as profiler:
+    with Profiler(comparison["settings"]) as profiler:
 
         def turn(module: Any) -> str:
             run = partial(_runs.call_as_run, module, args)
@@ -51,18 +42,23 @@ def _modules(modules: Sequence[Any], args: Sequence[Any], settings: Settings) ->
             profiler.reset()
             return take_turn(profiler, run)
 
-        yield [partial(turn, module) for module in modules]
+        return take_turns(comparison, [partial(turn, module) for module in modules])
 
 
-@contextmanager
-def _functions(functions: Sequence[Any], args: Sequence[Any], settings: Settings) -> Iterator[list[Turn]]:
-    def turn(function: Callable[..., object]) -> Turn:
+def _functions(comparison: dict[str, Any], functions: Sequence[Any], args: Sequence[Any]) -> Any:
+    settings = comparison["settings"]
+
+    def turn_of(function: Callable[..., object]) -> Turn:
+        if isinstance(result := function(*args), Generator | Coroutine | AsyncGenerator):
+            if isinstance(result, Coroutine):
+                result.close()
+            raise Error(f"{result!r} does its work only when it is consumed; compare functions that run it to its end")
         trial = {"warmup": 2 if settings["warmup"] is None else settings["warmup"], "min_repeat_ms": _REPEAT_MS}
         number = json.loads(measure(function, args, None, settings, trial | {"repeat": 1}))["configuration"]["number"]
         options = {"warmup": 1, "number": number, "repeat": settings["runs"]}
         return lambda: measure(function, args, None, settings, options)
 
-    yield [turn(function) for function in functions]
+    return take_turns(comparison, [turn_of(function) for function in functions])
 
 
 def _kind_of(subject: object) -> Kind:
@@ -74,6 +70,8 @@ def _kind_of(subject: object) -> Kind:
     if callable(subject):
         return _functions
     remedy = "; for two reports, use `old.diff(new)`" if hasattr(subject, "diff") else ""
+    if isinstance(subject, str | os.PathLike):
+        remedy = "; make a session of each file"
     kinds = "ONNX Runtime sessions, PyTorch modules or functions"
     raise Error(f"compare takes two {kinds}, and not {type(subject).__name__}{remedy}")
 
@@ -100,10 +98,9 @@ def compare(
         raise Error(
             f"cannot compare {type(old).__name__} with {type(new).__name__} by operator; wrap each in a function"
         )
-    if runs is not None and runs < 0:
-        raise Error("`runs` cannot be negative")
     settings = resolve(config).settings
     choices = {"threshold": threshold, "by": by, "depth": depth, "fold": fold}
     comparison = ask("plan", settings=settings, choices=choices, most_runs=runs)
-    with kind([old, new], args, comparison["settings"] | {"objects": settings["objects"]}) as turns:
-        return Diff._of(take_turns(comparison, turns))
+    # The numbers of collectors come back bare, and only these keep their objects alive.
+    comparison["settings"]["objects"] = settings["objects"]
+    return Diff._of(kind(comparison, [old, new], args))

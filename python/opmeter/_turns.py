@@ -23,8 +23,13 @@ def take_turn(profiler: Base, run: Callable[[], object]) -> str:
     return str(profiler._control("mergeable_report"))
 
 
-def take_turns(comparison: dict[str, Any], turns: Sequence[Turn], goes_on: Callable[[], bool] = lambda: True) -> Any:
-    """Returns the result in every format. `turns` are the old model's and the new one's."""
+def take_turns(
+    comparison: dict[str, Any],
+    turns: Sequence[Turn],
+    goes_on: Callable[[], bool] = lambda: True,
+    warnings: Callable[[], list[str]] = list,
+) -> Any:
+    """Returns the result in every format. `turns` are the old model's and the new one's. `warnings` is called last."""
     number = next(_numbers)
     ask("begin", number=number, comparison=comparison)
     try:
@@ -32,6 +37,6 @@ def take_turns(comparison: dict[str, Any], turns: Sequence[Turn], goes_on: Calla
             reports = {side: turns[side]() for side in order}
             if not ask("add", number=number, reports=[reports[0], reports[1]]) or not goes_on():
                 break
-        return ask("result", number=number)
+        return ask("result", number=number, warnings=warnings())
     finally:
         ask("end", number=number)

@@ -23,18 +23,20 @@ mod phases;
 mod pprof;
 mod table;
 mod text;
+mod text_format;
 mod tokens;
 mod trace;
 pub mod tvm;
 mod view;
 
-pub use diff::{Change, Diff, DiffChoices, DiffFormat, DiffOptions, RUNS_IN_A_TURN, RenderedDiff, Turns, Verdict};
+pub use diff::{Change, Diff, DiffChoices, DiffOptions, RUNS_IN_A_TURN, RenderedDiff, Turns, Verdict};
 pub use files::{check_writable, numbered, write_whole};
 pub use format::{Format, NOT_TEXT};
 pub use json::Document;
 pub use merge::{NamedReport, merge, merge_parts};
 pub use phases::{SWEEP, keep_phases, label};
 pub use text::{grid, left_out, printable, size, wrap};
+pub use text_format::TextFormat;
 pub use view::{GroupBy, View};
 
 use opmeter_core::report::Finding;

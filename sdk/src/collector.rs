@@ -69,14 +69,14 @@ pub trait Collector: Sized + Send + Sync + 'static {
 pub trait Reader: 'static {
     /// Whether it [defers](Slot::defer) readings. Only then does the host look for them, and call [`Reader::resolve`].
     const DEFERS: bool = false;
-    /// Whether `read_the_short_way` is tried before each `start` and `stop`.
+    /// Whether `try_quick_read` is tried before each `start` and `stop`.
     #[doc(hidden)]
-    const HAS_SHORT_WAY: bool = false;
+    const HAS_QUICK_READ: bool = false;
 
     /// Does all that `start` or `stop` would, in a usual case that calls no function. Returns false for any other.
     #[doc(hidden)]
     #[inline(always)]
-    fn read_the_short_way(&self, _call: &Call, _slots: &mut [Slot]) -> bool {
+    fn try_quick_read(&self, _call: &Call, _slots: &mut [Slot]) -> bool {
         false
     }
 

@@ -267,14 +267,14 @@ unsafe extern "C" fn prepare<R: Reader>(reader: *mut c_void, pass: u32, error: *
     }
 }
 
-/// For a reader with a short way, this needs no stack frame until that fails.
+/// For a reader with a quick read, this needs no stack frame until that fails.
 unsafe extern "C" fn hook<R: Reader, const START: bool>(
     reader: *mut c_void,
     call: *const OpmeterCall,
     slots: *mut OpmeterSlot,
 ) -> i32 {
     #[inline(never)]
-    unsafe extern "C" fn apart<R: Reader, const START: bool>(
+    unsafe extern "C" fn outlined_full_hook<R: Reader, const START: bool>(
         reader: *mut c_void,
         call: *const OpmeterCall,
         slots: *mut OpmeterSlot,
@@ -285,13 +285,17 @@ unsafe extern "C" fn hook<R: Reader, const START: bool>(
     // SAFETY: `reader` came from `open_reader`, and only this thread uses it. The host gives one slot for each
     // declaration and a call that starts with its size, and `Slot` is a transparent wrapper of its record.
     unsafe {
-        if !R::HAS_SHORT_WAY {
+        if !R::HAS_QUICK_READ {
             return full_hook::<R, START>(reader, call, slots);
         }
         let open = &mut *reader.cast::<Open<R>>();
         let own_slots = std::slice::from_raw_parts_mut(slots.cast::<Slot>(), open.slots);
-        let read = || Call::from_raw(call).is_some_and(|call| open.reader.read_the_short_way(&call, own_slots));
-        if catch_panic(read).unwrap_or(false) { OPMETER_OK } else { apart::<R, START>(reader, call, slots) }
+        let read = || Call::from_raw(call).is_some_and(|call| open.reader.try_quick_read(&call, own_slots));
+        if catch_panic(read).unwrap_or(false) {
+            OPMETER_OK
+        } else {
+            outlined_full_hook::<R, START>(reader, call, slots)
+        }
     }
 }
 

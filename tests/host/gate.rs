@@ -91,6 +91,31 @@ fn a_change_in_one_run_of_five_is_not_called_unchanged() {
 }
 
 #[test]
+fn a_lower_median_is_no_improvement_when_many_slow_runs_raise_the_mean() {
+    let new = of_runs(&Vec::from_iter((0..100).map(|run| vec![if run % 4 == 0 { 30_000 } else { 1500 }; 2])));
+    let total = diff(&of_runs(&vec![vec![2000; 2]; 100]), &new).changes.remove(0);
+    assert!(total.is_regression && total.new == Some(2.0 * 8625.0), "{total:?}");
+}
+
+#[test]
+fn a_fivefold_slowdown_is_found_among_runs_of_many_sizes_and_between_files_of_other_names() {
+    let report = |model: &str, factor: u64| {
+        let profiler = opmeter::Profiler::new(scripted("")).unwrap();
+        for step in 0..200 {
+            let (_phase, size) = (opmeter::phase(["a", "b"][step % 2]), 16u64 << (step % 7));
+            let run = profiler.begin_run_of(model);
+            profiler.start(&profiler.site_with_shapes("dense", "Op", "cpu0", &format!("float32[{size}]")));
+            work(size * factor);
+            profiler.stop().unwrap();
+            run.end();
+        }
+        profiler.report()
+    };
+    let diff = diff(&report("old.onnx", 1), &report("new.onnx", 5));
+    assert!(diff.changes[0].is_regression && !diff.warnings.iter().any(|it| it.contains("--phase")), "{diff}");
+}
+
+#[test]
 fn a_row_whose_calls_are_unlike_is_not_taken_for_its_median_call() {
     let report = |jitter: u64| {
         let mut runs = 0;

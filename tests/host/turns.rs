@@ -60,9 +60,9 @@ fn the_same_model_is_unchanged() {
 fn too_few_runs_are_inconclusive_however_large_the_change() {
     let (diff, runs) = compared(1, [11.0; 4], 6);
     assert_eq!((runs, diff.changes[0].verdict, field(&diff, 0, "interval")), (6, Verdict::Inconclusive, Value::Null));
-    let more_runs = field(&diff, 0, "more_runs").as_u64().unwrap();
-    assert!(diff.to_string().contains(&format!("--runs {}", 2 * (runs + more_runs))), "{diff}");
-    assert!(compared(1, [11.0; 4], runs + more_runs).0.changes[0].is_regression);
+    let text = diff.to_string();
+    let advised = text.split("--runs ").nth(1).unwrap().split('`').next().unwrap().parse().unwrap();
+    assert!(compared(1, [11.0; 4], advised).0.changes[0].is_regression, "{text}");
 }
 
 #[test]
@@ -71,8 +71,20 @@ fn a_change_right_at_the_threshold_is_inconclusive() {
     assert_eq!((diff.changes[2].verdict, runs), (Verdict::Inconclusive, 150), "{diff}");
 }
 
-/// For 5 changes at 1% together, each interval may miss with a chance of 0.002. Of 20 fair coins, at most 2 show
-/// heads with a chance of 0.0002, and at most 3 with 0.0013, which is over half of that.
+#[test]
+fn slow_runs_that_keep_coming_on_the_new_side_are_a_regression_though_its_median_is_lower() {
+    let mut turns = Turns::new(DiffOptions::new(), None).unwrap();
+    while turns
+        .add([of_runs(&[vec![2000], vec![2000], vec![2000]]), of_runs(&[vec![1500], vec![30_000], vec![1500]])])
+        .unwrap()
+    {}
+    let diff = turns.diff().unwrap();
+    assert!(diff.changes[0].is_regression && diff.changes[0].new == Some(11_000.0), "{diff}");
+    assert!(diff.warnings[0].contains("mean run"));
+}
+
+/// The total's interval may miss with a chance of 0.005, and that of each of four rows with 0.00125, half of it at each
+/// end. Of 20 fair coins, at most 2, 3 and 4 show heads with the chances 0.0002, 0.0013 and 0.0059.
 #[test]
 fn the_interval_is_that_of_the_sign_test() {
     let mut turns = Turns::new(DiffOptions::new(), None).unwrap();
@@ -80,5 +92,6 @@ fn the_interval_is_that_of_the_sign_test() {
         turns.add([of_runs(&[vec![100; 4]]), of_runs(&[vec![100 + percent; 4]])]).unwrap();
     }
     let diff = turns.diff().unwrap();
-    assert_eq!((field(&diff, 0, "interval"), diff.changes[0].percent), (json!([3.0, 18.0]), Some(10.5)));
+    assert_eq!((field(&diff, 0, "interval"), diff.changes[0].percent), (json!([4.0, 17.0]), Some(10.5)));
+    assert_eq!(field(&diff, 1, "interval"), json!([3.0, 18.0]));
 }

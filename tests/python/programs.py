@@ -25,6 +25,18 @@ def make():
     return lambda: main(*inputs)
 """,
 }
+# A web app for gunicorn. Its path is the size of the input, and the model takes only 4.
+APP = """
+model = make()
+def app(environ, start_response):
+    try:
+        model(int(environ["PATH_INFO"][1:]))
+    except Exception:
+        start_response("400 Bad Request", [])
+    else:
+        start_response("200 OK", [])
+    return [str(os.getpid()).encode()]
+"""
 # The two ways to profile a script.
 FRONT_ENDS = {
     "record": lambda *flags: [INSTALLED, "record", *flags, "--", sys.executable],

@@ -1,4 +1,4 @@
-"""`opmeter diff` and `opmeter compare` as gates. No test here depends on how fast or how quiet the machine is."""
+"""`opmeter diff` and `opmeter compare` as gates. Where a test judges times, they differ a hundredfold."""
 
 import gzip
 import itertools
@@ -108,9 +108,9 @@ def test_compare_finds_a_model_that_is_really_slower(executor):
     for it in (change(data, None, "total"), max(data["changes"][1:], key=lambda it: it["new"] or 0)):
         assert it["verdict"] == "regression" and 50 < it["interval"][0] <= it["percent"] <= it["interval"][1]
     assert data["runs"] < 3000 and any("matched by name" in warning for warning in data["warnings"])
-    too_few = answer("compare", small, large, *gate, "--runs", 6)
+    assert "the gate could not fail" in cli("compare", small, large, *gate, "--runs", 6, status=1).stderr
+    too_few = answer("compare", small, large, "--executor", executor, "--runs", 6, "--strict", status=1)
     assert (too_few["verdict"], too_few["runs"]) == ("inconclusive", 6)
-    cli("compare", small, large, *gate, "--runs", 6, "--strict", status=1)
 
 
 def test_graphs_that_differ_are_compared_by_layer_and_by_operator():
@@ -165,11 +165,28 @@ def test_ctrl_c_gives_what_is_known(executor):
         ([MODEL, MODEL, "--runs", 1], "`runs` must be from 3"),
         ([MODEL, MODEL, "-o", "d.html"], "end it in .txt, .json or .md"),
         ([MODEL, MODEL, "-e", "sim.instructions"], "sim.instructions"),
+        ([MODEL, MODEL, "--simulate"], "opmeter run --simulate"),
         ([FIXTURES / "v1/report.json"] * 2, "opmeter diff"),
     ],
 )
 def test_compare_names_the_cause_of_a_mistake(arguments, cause):
     assert cause in cli("compare", *arguments, status=1).stderr
+
+
+def test_a_filter_that_leaves_no_row_to_judge_gets_a_warning():
+    saved = FIXTURES / "v1/report.json"
+    assert "no row matches `zzz`" in cli("diff", saved, saved, "--filter", "zzz", "--fail-above", 5).stderr
+
+
+def test_python_says_so_when_a_session_cannot_be_made_again_as_it_was():
+    feed = {"x": np.ones((256, 256), np.float32), "w": np.ones((256, 1600), np.float32)}
+    old = ort.InferenceSession(product("m.onnx", 1600), options())
+    tiny = "g (float[m, n] x, float[256, 1600] w) => (int64[2] y) { y = Shape(x) }"
+    rewritten = ort.InferenceSession(onnx_file("m.onnx", tiny), options())
+    with pytest.raises(opmeter.Error, match="written while this program ran"):
+        opmeter.compare(old, rewritten, feed)
+    warnings = opmeter.compare(old, old, feed, runs=15).warnings
+    assert any("the old session takes" in warning for warning in warnings)
 
 
 def test_a_result_never_overwrites_a_report():
@@ -200,3 +217,5 @@ def test_python_compares_two_functions_and_passes_on_what_they_raise():
     assert diff.verdict == "regression" and total["percent"] > 1000 and total["verdict"] == "higher"
     with pytest.raises(ZeroDivisionError):
         opmeter.compare(int, lambda: 1 / 0)
+    with pytest.raises(opmeter.Error, match="only when it is consumed"):
+        opmeter.compare(int, lambda: (it for it in range(9)))

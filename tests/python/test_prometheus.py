@@ -14,20 +14,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
-from programs import report, write_program
+from programs import APP, report, write_program
 from support import HOSTILE, INSTALLED, installed, need, run, start_as_from_a_terminal, wait_for
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-APP = """
-model = make()
-def app(environ, start_response):
-    try:
-        model(int(environ["PATH_INFO"][1:]))
-    except Exception:
-        pass
-    start_response("200 OK", [])
-    return [str(os.getpid()).encode()]
-"""
 # The end of a program that has made its runs.
 STAY = "\nopen('done', 'w'); signal.pause()"
 
@@ -39,6 +29,13 @@ def program(name):
 def get(url):
     with DIRECT.open(url, timeout=120) as answer:
         return answer.read().decode()
+
+
+def worker_that_serves(url):
+    try:
+        return get(url)
+    except urllib.error.HTTPError as refusal:
+        return refusal.read().decode()
 
 
 @contextmanager
@@ -91,7 +88,7 @@ def test_prometheus_counts_every_request_of_a_server_whose_workers_come_and_go()
         for requests in (100, 200, 300):
             # The model refuses one in ten.
             urls = [f"http://127.0.0.1:{listener.getsockname()[1]}/{5 if it % 10 == 0 else 4}" for it in range(100)]
-            served_by.update(pool.map(get, urls))
+            served_by.update(pool.map(worker_that_serves, urls))
             wait_for(lambda requests=requests: ask("sum(opmeter_runs_total)") == [({}, requests)])
         assert len(served_by) >= 5
         assert ask("sum(resets(opmeter_runs_total[1h])) + sum(resets(opmeter_duration_total[1h]))") == [({}, 0)]
@@ -128,6 +125,14 @@ def test_names_stay_text_and_metrics_that_are_no_counters_are_left_out():
     run(program("promtool"), "check", "metrics", input=text)
     sums = [total(text, f"opmeter_{name}_total") for name in ("runs", "x_y", "x_y_2", "runs_2")]
     assert sums == [len(HOSTILE) * factor for factor in (1, 2, 4, 6)] and "opmeter_level" not in text
+
+
+def test_two_models_of_one_name_are_two_series():
+    body = "first, second = make(), make(threads=2)\nfirst(), second(), second()"
+    with serving(sys.executable, write_program(body + STAY)) as (_, address):
+        wait_for(lambda: total(get(f"http://{address}/metrics"), "opmeter_runs_total") == 3)
+        text = get(f"http://{address}/metrics")
+    assert [total(text, f'opmeter_runs_total{{model="{name}"') for name in ("m.onnx", "m.onnx #2")] == [1, 2]
 
 
 def test_the_number_of_series_is_capped_and_nothing_is_lost():
@@ -172,7 +177,8 @@ def test_clients_that_stall_hold_up_neither_the_model_nor_a_scrape_nor_the_end()
 
 def test_the_program_does_not_get_the_socket_and_does_not_start_if_the_port_is_taken():
     listing = ["--", "ls", "-l", "/proc/self/fd"]
-    assert "socket" not in installed("record", "--listen", "localhost:0", *listing, input="").stdout
+    descriptors = installed("record", "--listen", "localhost:0", *listing, input="").stdout
+    assert "pipe" in descriptors and "socket" not in descriptors
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for address, cause in [(taken.getsockname()[1], "in use"), (70000, "takes PORT or HOST:PORT")]:
             done = installed("record", "--listen", address, *listing, status=1)

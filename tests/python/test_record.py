@@ -15,7 +15,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from programs import FRONT_ENDS, recorded, report, runs_and_calls, write_program
+from programs import APP, FRONT_ENDS, recorded, report, runs_and_calls, write_program
 from support import (
     INSTALLED,
     checked,
@@ -31,18 +31,6 @@ from support import (
 )
 
 front_ends = pytest.mark.parametrize("front_end", FRONT_ENDS)
-
-APP = """
-model = make()
-def app(environ, start_response):
-    try:
-        model(int(environ["PATH_INFO"][1:]))
-    except Exception:
-        start_response("400 Bad Request", [])
-    else:
-        start_response("200 OK", [])
-    return [str(os.getpid()).encode()]
-"""
 
 
 @pytest.mark.parametrize("flags", [[], ["--preload", "--threads", 3]], ids=["sync", "preloaded threads"])

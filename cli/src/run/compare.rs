@@ -33,11 +33,19 @@ pub struct Compare {
     /// The most measured runs of each model [default: until the answer is clear, or about half a minute]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     runs: Option<u64>,
+    /// Only so that it can be refused with a remedy
+    #[arg(long, hide = true)]
+    simulate: bool,
     #[command(flatten, next_help_heading = "Output")]
     gate: Gate,
 }
 
 pub fn compare(flags: Compare, invocation: &Invocation) -> Result<u8> {
+    if flags.simulate {
+        bail!(
+            "simulated counts need no turns; save a report of each model with `opmeter run --simulate`, and use `opmeter diff`"
+        );
+    }
     let executor = flags.execution.executor(false)?;
     let [setting] = &sweep::settings(&flags.execution)?[..] else {
         bail!("a comparison takes one size for each dimension and one number of threads, and not a sweep");
@@ -48,7 +56,7 @@ pub fn compare(flags: Compare, invocation: &Invocation) -> Result<u8> {
     flags.gate.check_files([&flags.old, &flags.new])?;
     let mut config = flags.metrics.config();
     config.settings().warmup = flags.warmup;
-    let comparison = Comparison::new(config.resolve()?.settings().clone(), flags.gate.choices(), flags.runs)?;
+    let mut comparison = Comparison::new(config.resolve()?.settings().clone(), flags.gate.choices(), flags.runs)?;
 
     let prepare = |path: &Path| -> Result<_> {
         let graph = read_graph(path, &flags.execution, executor, invocation)?;
@@ -60,20 +68,20 @@ pub fn compare(flags: Compare, invocation: &Invocation) -> Result<u8> {
         Subject { path: &flags.old, graph: &old.0, inputs: &old.1 },
         Subject { path: &flags.new, graph: &new.0, inputs: &new.1 },
     ];
+    if old.1.dims != new.1.dims {
+        let [old, new] = subjects.each_ref().map(|subject| subject.sizes(subject.inputs.dims.keys()));
+        comparison.warnings.push(format!("the models' symbolic dimensions differ: [{old}] before, [{new}] now"));
+    }
     if std::io::stderr().is_terminal() {
         tell("note", "the models run in turns until the answer is clear; Ctrl-C gives what is known by then");
     }
-    let mut diff = match executor {
+    let diff = match executor {
         Executor::Ort => ort::compare(&flags.execution, &comparison, setting, &subjects, invocation)?,
         #[cfg(feature = "tract")]
         Executor::Tract => super::tract::compare(&comparison, setting, &subjects)?,
         #[cfg(not(feature = "tract"))]
         Executor::Tract => bail!(super::flags::NO_TRACT),
     };
-    if old.1.dims != new.1.dims {
-        let [old, new] = subjects.each_ref().map(|subject| subject.sizes(subject.inputs.dims.keys()));
-        diff.warnings.push(format!("the models' symbolic dimensions differ: [{old}] before, [{new}] now"));
-    }
     let status = flags.gate.deliver(&diff);
     if let Some(note) = subjects[1].note_on_defaults() {
         tell("note", &note);

@@ -216,11 +216,11 @@ fn write(plan: &PassPlan, sums: &Sums, slots: &mut [Slot], set: fn(&mut Slot, u6
 }
 
 impl Reader for PerfReader {
-    const HAS_SHORT_WAY: bool = true;
+    const HAS_QUICK_READ: bool = true;
 
     /// The outermost call switches the counters on and off, so this is for the calls inside it.
     #[inline(always)]
-    fn read_the_short_way(&self, call: &Call, slots: &mut [Slot]) -> bool {
+    fn try_quick_read(&self, call: &Call, slots: &mut [Slot]) -> bool {
         call.depth() > self.outermost && self.pages.as_ref().is_some_and(|pages| pages.read(slots))
     }
 

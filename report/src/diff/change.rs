@@ -1,7 +1,7 @@
 //! The result of a comparison.
 
 use opmeter_core::report::{Aggregation, Metric, Row};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// What a difference amounts to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -29,7 +29,7 @@ pub enum Verdict {
 /// What a change is of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Subject {
+pub enum RowKind {
     Total,
     /// A row, or a group that the user asked for.
     Row,
@@ -61,7 +61,7 @@ pub struct Change {
     pub verdict: Verdict,
     /// Whether a cost really grew. A derived metric is no cost: a higher `ipc` is good.
     pub is_regression: bool,
-    pub(super) of: Subject,
+    pub(super) of: RowKind,
     /// The least and the greatest percentage that the runs allow, where the two sides ran in turns.
     pub(super) interval: Option<[f64; 2]>,
     /// For an inconclusive change: about how many more runs of each side would settle it, if any number would.
@@ -92,7 +92,7 @@ impl Change {
             percent: old.zip(new).map(|(old, new)| percent(old, new)).filter(|percent| percent.is_finite()),
             verdict,
             is_regression: verdict == Verdict::Higher && is_cost(metric),
-            of: if row.is_some() { Subject::Row } else { Subject::Total },
+            of: if row.is_some() { RowKind::Row } else { RowKind::Total },
             interval: None,
             more_runs: None,
             is_cost: is_cost(metric),
@@ -121,7 +121,8 @@ impl Change {
 }
 
 /// The verdict on a whole comparison.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Outcome {
     Regression,
     Improvement,
@@ -154,10 +155,12 @@ pub enum Source {
         runs: u64,
         /// Whether the total of `duration` is that of runs with the hooks off.
         is_total_unprofiled: bool,
+        /// With fewer runs than this, no row has an interval.
+        fewest_runs: u64,
     },
 }
 
-/// The comparison of two reports. It prints as a table.
+/// The comparison of two reports or two models. It prints as a table.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Diff {
@@ -185,12 +188,12 @@ impl Diff {
         let is_harmless = |change: &Change| {
             change.percent >= Some(-self.threshold) && change.interval.is_some_and(|[_, most]| most <= self.threshold)
         };
-        self.unsettled().filter(move |change| !is_harmless(change))
+        self.worth_more_runs().filter(move |change| !is_harmless(change))
     }
 
-    /// The inconclusive costs, but for the rows of a total that has improved.
-    pub(super) fn unsettled(&self) -> impl Iterator<Item = &Change> {
-        let improved_totals = self.changes.iter().filter(|it| it.of == Subject::Total && it.is_improvement());
+    /// Every inconclusive cost, but for the rows of a total that has improved.
+    pub(super) fn worth_more_runs(&self) -> impl Iterator<Item = &Change> {
+        let improved_totals = self.changes.iter().filter(|it| it.of == RowKind::Total && it.is_improvement());
         let improved = Vec::from_iter(improved_totals.map(|total| &total.metric));
         self.changes
             .iter()

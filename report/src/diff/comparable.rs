@@ -3,6 +3,7 @@
 use super::options::DiffOptions;
 use crate::merge::differing_descriptions;
 use crate::text::plain;
+use crate::view::View;
 use opmeter_core::report::{Metric, Report};
 use opmeter_core::work::is_of_work;
 use opmeter_core::{Result, fail, suggestion};
@@ -21,8 +22,8 @@ pub fn metric_pairs<'a>(
     let is_asked = !options.metrics.is_empty();
     let mut pairs = Vec::new();
     // Work is no cost in itself, and its floor moves with the machine's peaks, so a gate has it only on request.
-    let is_cost = |name: &&String| !new.metric(name).or(old.metric(name)).is_some_and(is_of_work);
-    for name in if is_asked { options.metrics.clone() } else { all.iter().filter(is_cost).cloned().collect() } {
+    let is_not_work = |name: &&String| !new.metric(name).or(old.metric(name)).is_some_and(is_of_work);
+    for name in if is_asked { options.metrics.clone() } else { all.iter().filter(is_not_work).cloned().collect() } {
         let problem = match (counted(old, &name), counted(new, &name)) {
             (Some(a), Some(b)) if a.unit == b.unit => {
                 warnings.extend((a.scope != b.scope).then(|| format!("`{name}` was counted with different scopes")));
@@ -53,7 +54,16 @@ pub fn metric_pairs<'a>(
     Ok(pairs)
 }
 
-pub fn settings_that_differ(old: &Report, new: &Report) -> Vec<String> {
+/// What the view does not do to either report, such as a filter that matches no row and so leaves none to judge.
+pub fn notes_on_view(old: &Report, new: &Report, view: &View) -> Vec<String> {
+    let mut notes = view.notes(old);
+    let of_new = view.notes(new);
+    notes.retain(|note| of_new.contains(note));
+    notes
+}
+
+/// `expected` are the keys that may well differ.
+pub fn settings_that_differ(old: &Report, new: &Report, expected: &[&str]) -> Vec<String> {
     let keys: indexmap::IndexSet<_> = old.configuration.keys().chain(new.configuration.keys()).collect();
     let differs = |key: &String| {
         let [a, b] = [old, new].map(|report| report.configuration.get(key).map_or("not set".into(), plain));
@@ -64,6 +74,7 @@ pub fn settings_that_differ(old: &Report, new: &Report) -> Vec<String> {
     keys.into_iter()
         .filter(|key| *key != "model" || both_name_a_model)
         .filter(|key| !matches!(key.as_str(), "runs" | "repeat" | "number" | "merged"))
+        .filter(|key| !expected.contains(&key.as_str()))
         .filter_map(differs)
         .collect()
 }

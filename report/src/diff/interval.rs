@@ -9,7 +9,7 @@ use statrs::distribution::{Binomial, DiscreteCDF};
 
 /// How many of the least and of the greatest changes lie outside an interval that misses the truth with at most this
 /// chance. `None` if the rounds are too few for any interval.
-pub fn outside(rounds: usize, chance: f64) -> Option<usize> {
+pub fn left_out(rounds: usize, chance: f64) -> Option<usize> {
     let signs = Binomial::new(0.5, rounds as u64).ok()?;
     let ranks = Vec::from_iter(0..rounds as u64 / 2);
     ranks.partition_point(|&rank| 2.0 * signs.cdf(rank) <= chance).checked_sub(1)
@@ -31,12 +31,12 @@ pub struct Estimate {
 
 impl Estimate {
     /// Each round has the old value and the new. `None` if there is no round.
-    pub fn of(rounds: &[[f64; 2]], outside: Option<usize>) -> Option<Self> {
+    pub fn of(rounds: &[[f64; 2]], left_out: Option<usize>) -> Option<Self> {
         let middle = |of: fn(&[f64; 2]) -> f64| median(rounds.iter().map(of));
         let bounds = |of: fn(&[f64; 2]) -> f64| {
             let mut sorted = Vec::from_iter(rounds.iter().map(of));
             sorted.sort_by(f64::total_cmp);
-            outside.map(|outside| [sorted[outside], sorted[sorted.len() - 1 - outside]])
+            left_out.map(|left_out| [sorted[left_out], sorted[sorted.len() - 1 - left_out]])
         };
         let (old, own_new) = (middle(|round| round[0])?, middle(|round| round[1])?);
         let change = middle(|&[old, new]| percent(old, new))?;
@@ -75,6 +75,7 @@ impl Estimate {
                 }
             }
         }
+        // An interval narrows with the square root of the rounds.
         let more = (narrowing.powi(2) - 1.0) * self.rounds as f64;
         (more < MOST).then(|| (more.ceil() as u64).max(1))
     }

@@ -1,7 +1,7 @@
 //! What changed from an old model to a new one, and how sure that is. `docs/gate.md` gives the reasoning.
 //!
 //! `reports` compares two reports of separate processes, with the statistics of `typical` and `noise`. `turns`
-//! compares two models that run in turns in one process, with those of `interval`. Both give the `Diff` of `change`.
+//! compares two models that run in turns in one process, with those of `rounds` and `interval`. Both give the `Diff` of `change`.
 
 mod change;
 mod comparable;
@@ -11,6 +11,7 @@ mod options;
 mod pairs;
 mod phases;
 mod reports;
+mod rounds;
 mod show;
 mod table;
 mod turns;
@@ -19,5 +20,6 @@ mod typical;
 pub use change::{Change, Diff, Verdict};
 pub use options::{DiffChoices, DiffOptions};
 pub use reports::compare;
-pub use show::{DiffFormat, RenderedDiff};
-pub use turns::{RUNS_IN_A_TURN, Turns};
+pub use rounds::RUNS_IN_A_TURN;
+pub use show::RenderedDiff;
+pub use turns::Turns;

@@ -36,6 +36,10 @@ pub struct Sample {
     pub overhead: f64,
 }
 
+fn all_independent(side: Sample) -> Sample {
+    Sample { processes: side.runs, ..side }
+}
+
 fn log_ratio(old: Sample, new: Sample) -> Option<f64> {
     (old.value > 0.0 && new.value > 0.0).then(|| (new.value / old.value).ln())
 }
@@ -103,7 +107,6 @@ impl Judge {
 
     /// Whether the means differ by more than a few disturbed runs can explain.
     pub fn means_differ(&self, old: Sample, new: Sample) -> bool {
-        let all_independent = |side: Sample| Sample { processes: side.runs, ..side };
         percent(old.value, new.value).abs() > self.threshold
             && exceeds_spread(all_independent(old), all_independent(new), self.chance())
     }
@@ -136,6 +139,9 @@ impl Judge {
             _ => true,
         };
         let exceeds_hooks = (new.value - old.value).abs() > OVERHEADS * old.overhead.max(new.overhead) * of_processes;
+        // Runs of many sizes have a wide spread, but no drift between processes explains a change as large as this.
+        let is_beyond_drift = log_ratio(old, new).is_some_and(|ratio| ratio.abs() > 2.0 * MOST_DRIFT.ln());
+        let (old, new) = if is_beyond_drift { (all_independent(old), all_independent(new)) } else { (old, new) };
         stands_out && exceeds_hooks && exceeds_spread(old, new, self.chance())
     }
 }

@@ -1,9 +1,9 @@
 //! What several models and phases mean for a comparison.
 
-use crate::phases::{label, tokens_per_run};
+use crate::phases::{label, phase_name, tokens_per_run};
 use crate::text::count;
 use crate::view::View;
-use opmeter_core::report::{Report, Row, tokens_differ};
+use opmeter_core::report::{ModelPhase, Report, Row, tokens_differ};
 use std::collections::HashMap;
 
 /// The average run is not comparable when the reports' runs are spread differently over their models and phases.
@@ -11,12 +11,16 @@ pub fn mix_that_differs(old: &Report, new: &Report) -> Option<String> {
     if old.phases.len() <= 1 && new.phases.len() <= 1 {
         return None;
     }
+    // Each report's one model is the other's counterpart, whatever their files are called.
+    let has_one_model = |report: &Report| report.phases.iter().all(|phase| phase.model == report.phases[0].model);
+    let is_by_phase = has_one_model(old) && has_one_model(new);
+    let name_of = |phase: &ModelPhase| if is_by_phase { phase_name(phase).into() } else { label(phase) };
     let share_of = |report: &Report, name: &str| {
-        let own = report.phases.iter().find(|phase| label(phase) == name).map_or(0, |phase| phase.runs.counted);
+        let own = report.phases.iter().find(|phase| name_of(phase) == name).map_or(0, |phase| phase.runs.counted);
         own as f64 / report.runs.map_or(1, |runs| runs.counted.max(1)) as f64
     };
     let name =
-        old.phases.iter().chain(&new.phases).map(label).find(|name| share_of(old, name) != share_of(new, name))?;
+        old.phases.iter().chain(&new.phases).map(name_of).find(|name| share_of(old, name) != share_of(new, name))?;
     let [before, now] = [old, new].map(|report| 100.0 * share_of(report, &name));
     Some(format!(
         "`{name}` has {before:.1}% of the runs before and {now:.1}% now, which changes every average; compare one phase at a time with `--phase`"

@@ -1,7 +1,7 @@
 //! Comparing two reports, which come from separate processes. In each pair here, the old side comes first.
 
 use super::change::{Change, Diff, Source, Verdict};
-use super::comparable::{metric_pairs, settings_that_differ};
+use super::comparable::{metric_pairs, notes_on_view, settings_that_differ};
 use super::noise::{Drift, Judge, Sample};
 use super::options::DiffOptions;
 use super::pairs::{Pairs, SHARE_THAT_MATTERS, viewed, whole};
@@ -23,7 +23,8 @@ pub fn compare(old: &Report, new: &Report, options: &DiffOptions) -> Result<Diff
     let by_typical_run = Sides::new(&typical::of(&reports), &options.view, mix_warning.is_none())?;
     let by_mean = Sides::new(&reports, &options.view, mix_warning.is_none())?;
 
-    let mut warnings = settings_that_differ(old, new);
+    let mut warnings = settings_that_differ(old, new, &[]);
+    warnings.extend(notes_on_view(old, new, &options.view));
     warnings.extend(mix_warning);
     warnings.extend(phases::tokens_that_differ(old, new));
     warnings.extend(by_mean.shown.warning());
@@ -112,7 +113,7 @@ impl Rules<'_> {
         changes
     }
 
-    /// By the typical run, unless that is unchanged while so many other runs have changed that they move the mean.
+    /// By the typical run, unless so many other runs have changed that the mean tells of a change which it hides.
     fn judged(
         &self,
         judge: &Judge,
@@ -123,8 +124,12 @@ impl Rules<'_> {
         let [Some(mut old), Some(mut new)] = typical else {
             return Change::new(row, self.metrics[1], typical.map(|side| Some(side?.value)), Verdict::Missing);
         };
+        let by_typical_run = judge.verdict(old, new);
+        let hides = |old_mean: Sample, new_mean: Sample| {
+            by_typical_run == Verdict::Same || by_typical_run != Verdict::Higher && new_mean.value > old_mean.value
+        };
         if let [Some(old_mean), Some(new_mean)] = mean
-            && judge.verdict(old, new) == Verdict::Same
+            && hides(old_mean, new_mean)
             && judge.means_differ(old_mean, new_mean)
         {
             (old, new) = (old_mean, new_mean);

@@ -1,52 +1,15 @@
 //! A comparison as a table, as Markdown and as JSON.
 
-use super::change::{Diff, Outcome, Source, Subject};
-use super::table::{Column, size, tables};
+use super::change::{Diff, Outcome, RowKind, Source};
+use super::table::{Column, REGRESSION, size, tables};
 use super::turns::MOST_RUNS;
 use crate::markdown::{self, escaped};
 use crate::text::{count, grid, printable, shorten, wrap};
+use crate::text_format::TextFormat;
 use opmeter_core::report::WALL_CLOCK;
-use opmeter_core::{Error, Result, fail};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::fmt;
-use std::path::Path;
-
-/// A way to write a comparison.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum DiffFormat {
-    /// For a terminal.
-    Table,
-    /// Every change.
-    Json,
-    /// For a pull request.
-    Markdown,
-}
-
-impl std::str::FromStr for DiffFormat {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name.trim().to_ascii_lowercase().as_str() {
-            "table" => Ok(Self::Table),
-            "json" => Ok(Self::Json),
-            "markdown" => Ok(Self::Markdown),
-            _ => fail!(Config, "a comparison can be written as `table`, `json` or `markdown`, not as `{name}`"),
-        }
-    }
-}
-
-impl DiffFormat {
-    /// The format that a file's extension names.
-    pub fn of_path(path: &Path) -> Result<Self> {
-        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-            Some("txt") => Ok(Self::Table),
-            Some("json") => Ok(Self::Json),
-            Some("md") => Ok(Self::Markdown),
-            _ => fail!(Config, "cannot tell the format of {}; end it in .txt, .json or .md", path.display()),
-        }
-    }
-}
 
 /// A comparison in every format, as it goes to Python and comes back.
 #[derive(Serialize, Deserialize)]
@@ -56,8 +19,9 @@ pub struct RenderedDiff {
     markdown: String,
     markdown_of_all: String,
     json: String,
-    /// The one word for the whole.
-    verdict: String,
+    verdict: Outcome,
+    /// The runs that a verdict on every row needs, if there were fewer and there is no regression.
+    pub runs_needed: Option<u64>,
     changes: Value,
     /// Why the two may not be comparable.
     pub warnings: Vec<String>,
@@ -72,26 +36,34 @@ impl RenderedDiff {
             markdown: as_markdown(diff, false),
             markdown_of_all: as_markdown(diff, true),
             json: as_json(diff),
-            verdict: diff.outcome().word().into(),
+            verdict: diff.outcome(),
+            runs_needed: match diff.source {
+                Source::Turns { runs, fewest_runs, .. }
+                    if runs < fewest_runs && diff.outcome() != Outcome::Regression =>
+                {
+                    Some(fewest_runs)
+                }
+                _ => None,
+            },
             changes: json!(diff.changes),
             warnings: diff.warnings.clone(),
         }
     }
 
     /// In one format.
-    pub fn text(&self, format: DiffFormat, all_rows: bool) -> &str {
+    pub fn text(&self, format: TextFormat, all_rows: bool) -> &str {
         match (format, all_rows) {
-            (DiffFormat::Table, false) => &self.table,
-            (DiffFormat::Table, true) => &self.table_of_all,
-            (DiffFormat::Markdown, false) => &self.markdown,
-            (DiffFormat::Markdown, true) => &self.markdown_of_all,
-            (DiffFormat::Json, _) => &self.json,
+            (TextFormat::Table, false) => &self.table,
+            (TextFormat::Table, true) => &self.table_of_all,
+            (TextFormat::Markdown, false) => &self.markdown,
+            (TextFormat::Markdown, true) => &self.markdown_of_all,
+            (TextFormat::Json, _) => &self.json,
         }
     }
 
     /// Whether a gate fails on it. A strict one fails on an inconclusive comparison too.
     pub fn fails(&self, is_strict: bool) -> bool {
-        self.verdict == Outcome::Regression.word() || is_strict && self.verdict == Outcome::Inconclusive.word()
+        self.verdict == Outcome::Regression || is_strict && self.verdict == Outcome::Inconclusive
     }
 }
 
@@ -118,7 +90,7 @@ fn as_markdown(diff: &Diff, all_rows: bool) -> String {
     for table in tables(diff, all_rows) {
         let cell = |column: Column, text: &str| match column {
             Column::Shapes => escaped(&shorten(text, 48, false)),
-            Column::Verdict if text == text.to_uppercase() && !text.is_empty() => format!("**{text}**"),
+            Column::Verdict if text == REGRESSION => format!("**{text}**"),
             _ => escaped(text),
         };
         paragraphs.push(markdown::table(table.cells(cell), |place| table.columns[place].is_text()));
@@ -161,14 +133,14 @@ fn headline(diff: &Diff) -> String {
 fn explanation(diff: &Diff) -> Vec<String> {
     let mut paragraphs = Vec::from_iter(advice(diff).filter(|_| diff.outcome() == Outcome::Inconclusive));
     paragraphs.push(match diff.source {
-        Source::Reports { .. } => "Values are for one typical run.".into(),
-        Source::Turns { runs, is_total_unprofiled } => {
+        Source::Reports { .. } => "Values are for one run.".into(),
+        Source::Turns { runs, is_total_unprofiled, .. } => {
             let has_time = diff.metrics.iter().any(|metric| metric.name == WALL_CLOCK);
             let total = if is_total_unprofiled && has_time { " The total time is with the hooks off." } else { "" };
-            format!("Values are for one typical run, from {} of each side in turns.{total}", count(runs as f64))
+            format!("Values are for one run, from {} of each side in turns.{total}", count(runs as f64))
         }
     });
-    if diff.changes.iter().any(|change| change.of == Subject::Op) {
+    if diff.changes.iter().any(|change| change.of == RowKind::Op) {
         paragraphs
             .push("The graphs differ, so the rows that only one has are in their layers and operators alone.".into());
     }

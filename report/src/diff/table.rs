@@ -1,6 +1,6 @@
 //! The lines and columns of a comparison, for a terminal and for Markdown alike.
 
-use super::change::{Change, Diff, Source, Subject, Verdict, percent};
+use super::change::{Change, Diff, RowKind, Source, Verdict, percent};
 use crate::text::{count, quantity, time};
 use opmeter_core::report::{Metric, WALL_CLOCK};
 
@@ -8,6 +8,9 @@ use opmeter_core::report::{Metric, WALL_CLOCK};
 const MOST_ROWS: usize = 25;
 /// And at most this many with no real change.
 const MOST_QUIET_ROWS: usize = 5;
+
+/// The one verdict that stands out.
+pub const REGRESSION: &str = "REGRESSION";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Column {
@@ -70,12 +73,12 @@ const QUIET: u8 = 2;
 pub fn tables(diff: &Diff, all_rows: bool) -> Vec<Table> {
     let mut tables = Vec::new();
     for metric in &diff.metrics {
-        let of = |subject: Subject| diff.changes.iter().filter(move |it| it.metric == metric.name && it.of == subject);
-        for (subject, title) in [(Subject::Layer, " by layer"), (Subject::Op, " by operator"), (Subject::Row, "")] {
+        let of = |kind: RowKind| diff.changes.iter().filter(move |it| it.metric == metric.name && it.of == kind);
+        for (kind, title) in [(RowKind::Layer, " by layer"), (RowKind::Op, " by operator"), (RowKind::Row, "")] {
             let mut lines = vec![header(format!("{}{title}", metric.name))];
-            lines.extend(row_lines(of(subject).collect(), metric, all_rows));
-            if subject == Subject::Row {
-                lines.extend(of(Subject::Total).map(|total| line(total, metric)));
+            lines.extend(row_lines(of(kind).collect(), metric, all_rows));
+            if kind == RowKind::Row {
+                lines.extend(of(RowKind::Total).map(|total| line(total, metric)));
                 lines.extend(unprofiled_line(diff.source).filter(|_| metric.name == WALL_CLOCK));
             }
             let holds_anything = |&column: &Column| lines[1..].iter().any(|line| !line[column as usize].is_empty());
@@ -114,10 +117,10 @@ fn line(change: &Change, metric: &Metric) -> Line {
         Column::New => value(change.new),
         Column::Change => change.percent.map(|percent| format!("{percent:+.1}%")).unwrap_or_default(),
         Column::Interval => change.interval.map(|[from, to]| format!("{from:+.1}% to {to:+.1}%")).unwrap_or_default(),
-        Column::Verdict if change.is_regression => change.word().to_uppercase(),
+        Column::Verdict if change.is_regression => REGRESSION.into(),
         Column::Verdict => change.word().into(),
         Column::MoreRuns => change.more_runs.map(|runs| count(runs as f64)).unwrap_or_default(),
-        Column::Shapes if change.of == Subject::Row => change.shapes.clone(),
+        Column::Shapes if change.of == RowKind::Row => change.shapes.clone(),
         Column::Shapes => String::new(),
     })
 }

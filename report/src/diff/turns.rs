@@ -6,23 +6,21 @@
 //! Where a model's tensors land in memory can move a row's time by a quarter for as long as it stays loaded, and no
 //! number of runs averages that out. So a front end that can load a model does so anew for each turn.
 
-use super::change::{Change, Diff, Source, Subject, Verdict};
-use super::comparable::{metric_pairs, settings_that_differ};
-use super::interval::{Estimate, outside};
+use super::change::{Change, Diff, RowKind, Source, Verdict};
+use super::comparable::{metric_pairs, notes_on_view, settings_that_differ};
 use super::options::DiffOptions;
 use super::pairs::{Identity, Pairs, SHARE_THAT_MATTERS, viewed, whole};
+use super::rounds::{RUNS_IN_A_TURN, RoundJudge, fewest_rounds};
 use super::typical;
 use crate::layers::RollUp;
 use crate::view::{GroupBy, View};
 use indexmap::{IndexMap, IndexSet};
-use opmeter_core::report::{Metric, Report, Row, WALL_CLOCK};
+use opmeter_core::report::{Latency, Metric, Report, Row, WALL_CLOCK};
 use opmeter_core::work::is_of_work;
 use opmeter_core::{Result, fail, median};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-/// The measured runs of each pass in a turn. A driven loop makes as many with the hooks off after them.
-pub const RUNS_IN_A_TURN: u64 = 3;
 /// The chance that any interval misses the truth at one look. It is a fifth of the 5% that is stated, since the
 /// answer is looked at several times.
 const CHANCE: f64 = 0.01;
@@ -38,7 +36,7 @@ pub const MOST_RUNS: u64 = RUNS_IN_A_TURN * MOST_ROUNDS as u64;
 
 /// One way to match the two models' rows.
 struct Section {
-    subject: Subject,
+    kind: RowKind,
     view: View,
     /// Otherwise its changes are only shown.
     can_fail: bool,
@@ -77,6 +75,8 @@ pub struct Turns {
     /// For each metric, all rows together in each round.
     wholes: Vec<Vec<f64>>,
     total: Series,
+    mean_total: Series,
+    /// The hooks cost two graphs different amounts, and thin out any change, so a total time is taken without them.
     is_total_unprofiled: bool,
     sections: Vec<Section>,
     warnings: IndexSet<String>,
@@ -98,6 +98,7 @@ impl Turns {
             metrics: Vec::new(),
             wholes: Vec::new(),
             total: Series::default(),
+            mean_total: Series::default(),
             is_total_unprofiled: false,
             sections: Vec::new(),
             warnings: IndexSet::new(),
@@ -105,19 +106,19 @@ impl Turns {
     }
 
     /// Takes the reports of a round, the old model's first. Returns whether another round is needed.
-    pub fn add(&mut self, reports: [Report; 2]) -> Result<bool> {
-        let reports = typical::of(&reports);
+    pub fn add(&mut self, measured: [Report; 2]) -> Result<bool> {
+        let reports = typical::of(&measured);
         if self.rounds == 0 {
             self.begin(&reports)?;
         }
-        self.add_values(&reports)?;
+        self.add_totals(&reports, &measured);
+        self.add_rows(&reports)?;
         self.rounds += 1;
         let most_rounds = self.most_runs.map_or(MOST_ROUNDS, |runs| (runs / RUNS_IN_A_TURN) as usize);
-        let fewest_rounds = self.fewest_rounds();
         if self.rounds >= most_rounds {
             return Ok(false);
         }
-        if self.rounds < fewest_rounds {
+        if self.rounds < fewest_rounds(self.chance_for_row()) {
             return Ok(true);
         }
         if self.most_runs.is_none() && self.began.elapsed() > PATIENCE {
@@ -129,7 +130,7 @@ impl Turns {
         self.next_look = (self.rounds as f64 * BETWEEN_LOOKS) as usize;
         let diff = self.diff()?;
         let has_failed = self.rounds >= ROUNDS_AFTER_A_REGRESSION && diff.regressions().next().is_some();
-        Ok(!has_failed && diff.unsettled().next().is_some())
+        Ok(!has_failed && diff.worth_more_runs().next().is_some())
     }
 
     /// Chooses the metrics and the sections from the first round.
@@ -140,9 +141,8 @@ impl Turns {
                 fail!(Report, "cannot compare the models: no call of the {side} one was seen");
             }
         }
-        // Two models are expected to differ in name.
-        let mut warnings = settings_that_differ(old, new);
-        warnings.retain(|warning| !warning.starts_with("`model`"));
+        let mut warnings = settings_that_differ(old, new, &["model"]);
+        warnings.extend(notes_on_view(old, new, &self.options.view));
         let mut pairs = metric_pairs(old, new, &DiffOptions::new(), &mut warnings)?;
         // The options name what was asked of the profiler, where one name may stand for several metrics.
         let named_work =
@@ -153,32 +153,38 @@ impl Turns {
         self.metrics = pairs.into_iter().map(|metrics| metrics.map(Metric::clone)).collect();
         self.warnings.extend(warnings);
         self.wholes = vec![Vec::new(); self.metrics.len()];
-        self.is_total_unprofiled = reports.iter().all(|report| unprofiled(report).is_some());
+        self.is_total_unprofiled =
+            reports.iter().all(|report| report.totals.get(WALL_CLOCK).is_some_and(|it| it.unprofiled.is_some()));
 
         let view = &self.options.view;
-        let section = |subject, view: View, can_fail| Section { subject, view, can_fail, rows: IndexMap::new() };
+        let section = |kind, view: View, can_fail| Section { kind, view, can_fail, rows: IndexMap::new() };
         if view.by.is_none() && Pairs::of(viewed(reports, view)?, view)?.graphs_differ() {
             let depth = common_depth(reports);
-            self.sections.extend(depth.map(|depth| section(Subject::Layer, view.clone().depth(depth), true)));
+            self.sections.extend(depth.map(|depth| section(RowKind::Layer, view.clone().depth(depth), true)));
             // Work moves between operator types when they are fused or quantised, but stays in its layer.
-            self.sections.push(section(Subject::Op, view.clone().by(GroupBy::Op), depth.is_none()));
+            self.sections.push(section(RowKind::Op, view.clone().by(GroupBy::Op), depth.is_none()));
         }
         // A function is its own total.
         if old.configuration.get("executor").is_none_or(|executor| executor != "function") {
-            self.sections.push(section(Subject::Row, view.clone(), true));
+            self.sections.push(section(RowKind::Row, view.clone(), true));
         }
         Ok(())
     }
 
-    fn add_values(&mut self, reports: &[Report; 2]) -> Result<()> {
+    fn add_totals(&mut self, typical: &[Report; 2], measured: &[Report; 2]) {
         for (place, metrics) in self.metrics.iter().enumerate() {
-            let total = |side: usize| match &metrics[side] {
-                metric if metric.name == WALL_CLOCK && self.is_total_unprofiled => unprofiled(&reports[side]),
-                metric => reports[side].totals.get(&metric.name)?.figure(metric),
+            let is_unprofiled = metrics[1].name == WALL_CLOCK && self.is_total_unprofiled;
+            let total = |reports: &[Report; 2], side: usize, of_unprofiled: fn(Latency) -> Option<f64>| {
+                let total = reports[side].totals.get(&metrics[side].name)?;
+                if is_unprofiled { of_unprofiled(total.unprofiled?) } else { total.figure(&metrics[side]) }
             };
-            self.total.add(place, [total(0), total(1)]);
-            self.wholes[place].push(whole(reports, metrics.each_ref()));
+            self.total.add(place, [0, 1].map(|side| total(typical, side, |runs| Some(runs.median?.to_f64()))));
+            self.mean_total.add(place, [0, 1].map(|side| total(measured, side, |runs| Some(runs.mean()))));
+            self.wholes[place].push(whole(typical, metrics.each_ref()));
         }
+    }
+
+    fn add_rows(&mut self, reports: &[Report; 2]) -> Result<()> {
         for section in &mut self.sections {
             let mut pairs = Pairs::of(viewed(reports, &section.view)?, &section.view)?;
             self.warnings.extend(pairs.warning());
@@ -204,16 +210,19 @@ impl Turns {
         Ok(())
     }
 
-    /// The chance that one interval may miss with, so that all hold together.
-    fn chance(&self) -> f64 {
-        let rows = self.sections.iter().flat_map(|section| section.rows.values());
-        let intervals = 1 + rows.filter(|series| series.rows.iter().all(Option::is_some)).count();
-        CHANCE / (intervals * self.metrics.len()) as f64
+    /// The total gets half of the chance, so that its verdict does not depend on how many rows there are.
+    fn chance_for_total(&self) -> f64 {
+        CHANCE / (2 * self.metrics.len()) as f64
     }
 
-    /// Those that give an interval at all.
-    fn fewest_rounds(&self) -> usize {
-        (2.0 / self.chance()).log2().ceil() as usize
+    fn chance_for_row(&self) -> f64 {
+        let rows = self.sections.iter().flat_map(|section| section.rows.values());
+        self.chance_for_total() / rows.filter(|series| series.rows.iter().all(Option::is_some)).count().max(1) as f64
+    }
+
+    /// Adds a warning of the front end's.
+    pub fn warn(&mut self, text: String) {
+        self.warnings.insert(text);
     }
 
     /// What the rounds so far show.
@@ -222,28 +231,33 @@ impl Turns {
             fail!(Report, "the comparison ended before both models had run");
         }
         let has_same_graph = self.sections.len() <= 1;
-        let mut changes = Vec::new();
+        let (mut changes, mut warnings) = (Vec::new(), Vec::from_iter(self.warnings.iter().cloned()));
         for (place, [_, metric]) in self.metrics.iter().enumerate() {
-            let mut judge = Judge {
-                metric,
-                threshold: self.options.threshold,
-                chance: self.chance(),
-                fewest_rounds: self.fewest_rounds(),
-                least_that_matters: 0.0,
-                latest_outside: None,
-            };
-            changes.push(judge.change(None, &self.total.values[place]));
-            judge.least_that_matters = SHARE_THAT_MATTERS * median(self.wholes[place].iter().copied()).unwrap_or(0.0);
+            let (threshold, of_total) = (self.options.threshold, &self.total.values[place]);
+            let mut judge = RoundJudge::new(metric, threshold, self.chance_for_total(), 0.0);
+            let total = judge.change(None, of_total);
+            let by_means =
+                judge.change_by_slow_runs(of_total, &self.mean_total.values[place]).filter(|_| !total.is_regression);
+            if by_means.is_some() {
+                warnings.push(format!(
+                    "the total of `{}` is that of the mean run, since the new model has more runs that are far slower than its median one",
+                    metric.name
+                ));
+            }
+            changes.push(by_means.unwrap_or(total));
+
+            let least_that_matters = SHARE_THAT_MATTERS * median(self.wholes[place].iter().copied()).unwrap_or(0.0);
+            let mut judge = RoundJudge::new(metric, threshold, self.chance_for_row(), least_that_matters);
             for section in &self.sections {
                 for series in section.rows.values() {
                     let values = &series.values[place];
                     let mut change = match &series.rows {
                         [Some(_), Some(row)] => judge.change(Some(row), values),
                         // The layers and operator types hold the rows that only one graph has.
-                        _ if section.subject == Subject::Row && !has_same_graph => continue,
+                        _ if section.kind == RowKind::Row && !has_same_graph => continue,
                         [old, new] => of_one_side([old.as_ref(), new.as_ref()], metric, values),
                     };
-                    change.of = section.subject;
+                    change.of = section.kind;
                     change.is_cost &= section.can_fail;
                     change.is_regression &= section.can_fail;
                     changes.push(change);
@@ -252,20 +266,16 @@ impl Turns {
         }
         Ok(Diff {
             changes,
-            warnings: self.warnings.iter().cloned().collect(),
+            warnings,
             metrics: self.metrics.iter().map(|[_, metric]| metric.clone()).collect(),
             threshold: self.options.threshold,
             source: Source::Turns {
                 runs: self.rounds as u64 * RUNS_IN_A_TURN,
                 is_total_unprofiled: self.is_total_unprofiled,
+                fewest_runs: fewest_rounds(self.chance_for_row()) as u64 * RUNS_IN_A_TURN,
             },
         })
     }
-}
-
-/// The hooks cost two graphs different amounts, and thin out any change, so this is what a total's time is judged by.
-fn unprofiled(report: &Report) -> Option<f64> {
-    Some(report.totals.get(WALL_CLOCK)?.unprofiled?.median?.to_f64())
 }
 
 /// A row that a turn did not call has cost nothing in it.
@@ -293,37 +303,4 @@ fn of_one_side(rows: [Option<&Row>; 2], metric: &Metric, rounds: &[[f64; 2]]) ->
     let values = [0, 1].map(|side| median(rounds.iter().map(|round| round[side])).or(figure(rows[side], metric)));
     let verdict = if rows[0].is_some() { Verdict::Removed } else { Verdict::Added };
     Change::new(rows[1].or(rows[0]), metric, [0, 1].map(|side| rows[side].and(values[side])), verdict)
-}
-
-/// The rules for one metric.
-struct Judge<'a> {
-    metric: &'a Metric,
-    threshold: f64,
-    chance: f64,
-    fewest_rounds: usize,
-    least_that_matters: f64,
-    /// A number of rounds with its `outside`, which is dear, and the same for nearly every row.
-    latest_outside: Option<(usize, Option<usize>)>,
-}
-
-impl Judge<'_> {
-    fn change(&mut self, row: Option<&Row>, rounds: &[[f64; 2]]) -> Change {
-        self.latest_outside.take_if(|(count, _)| *count != rounds.len());
-        let (_, outside) =
-            *self.latest_outside.get_or_insert_with(|| (rounds.len(), outside(rounds.len(), self.chance)));
-        let Some(estimate) = Estimate::of(rounds, outside) else {
-            return Change::new(row, self.metric, [None, None], Verdict::Missing);
-        };
-        let verdict = estimate.verdict(self.threshold, self.least_that_matters);
-        let mut change = Change::new(row, self.metric, [Some(estimate.old), Some(estimate.new)], verdict);
-        change.interval = estimate.interval.filter(|bounds| bounds.iter().all(|bound| bound.is_finite()));
-        if verdict == Verdict::Inconclusive {
-            // An interval needs some rounds to spare before it can leave a disturbed one out.
-            let for_an_interval = (2 * self.fewest_rounds).saturating_sub(rounds.len()) as u64;
-            let more_rounds =
-                if outside.is_some() { estimate.more_rounds(self.threshold) } else { Some(for_an_interval) };
-            change.more_runs = more_rounds.map(|rounds| rounds * RUNS_IN_A_TURN);
-        }
-        change
-    }
 }

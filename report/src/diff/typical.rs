@@ -24,7 +24,7 @@ pub fn of(reports: &[Report; 2]) -> [Report; 2] {
             let in_rows = |report: &Report| report.rows.iter().any(|row| row.values.get(name).is_some_and(has_median));
             let in_total = |report: &Report| report.totals.get(name).is_some_and(|total| total.median.is_some());
             if reports.iter().all(|report| in_rows(report) && !report.configuration.contains_key("merged")) {
-                calm_report(report, metric, reports.iter().all(in_total));
+                make_typical(report, metric, reports.iter().all(in_total));
             }
         }
         derive(report);
@@ -36,12 +36,12 @@ fn has_median(value: &Value) -> bool {
     value.median.is_some()
 }
 
-/// Each phase is calmed by itself, since the median of a report is that of its most frequent phase.
-fn calm_report(report: &mut Report, metric: &Metric, with_total: bool) {
+/// Each phase is taken by itself, since the median of a report is that of its most frequent phase.
+fn make_typical(report: &mut Report, metric: &Metric, with_total: bool) {
     let name = &metric.name;
     let (mut taken_from_rows, mut taken_from_total) = (HashMap::<RowKey, i64>::new(), 0i64);
     for phase in &mut report.phases {
-        let taken = calm_runs(&mut phase.rows, &mut phase.totals, name, with_total);
+        let taken = make_runs_typical(&mut phase.rows, &mut phase.totals, name, with_total);
         for (row, from_row) in phase.rows.iter().zip(taken.from_rows) {
             let sum = taken_from_rows.entry(row.key()).or_default();
             *sum = sum.saturating_add(from_row);
@@ -49,7 +49,7 @@ fn calm_report(report: &mut Report, metric: &Metric, with_total: bool) {
         taken_from_total = taken_from_total.saturating_add(taken.from_total);
     }
     if report.phases.len() <= 1 {
-        calm_runs(&mut report.rows, &mut report.totals, name, with_total);
+        make_runs_typical(&mut report.rows, &mut report.totals, name, with_total);
         return;
     }
     for row in &mut report.rows {
@@ -68,19 +68,19 @@ fn take(sum: &mut Option<i64>, part: i64) {
     *sum = sum.map(|sum| sum.saturating_sub(part));
 }
 
-/// What calming took off some sums.
+/// What leaving out the disturbances took off some sums.
 struct Taken {
     from_rows: Vec<i64>,
     from_total: i64,
 }
 
-fn calm_runs(rows: &mut [Row], totals: &mut IndexMap<String, Total>, metric: &str, with_total: bool) -> Taken {
+fn make_runs_typical(rows: &mut [Row], totals: &mut IndexMap<String, Total>, metric: &str, with_total: bool) -> Taken {
     let mut taken = Taken { from_rows: Vec::new(), from_total: 0 };
     for row in rows.iter_mut() {
-        taken.from_rows.push(row.values.get_mut(metric).and_then(calm_value).unwrap_or(0));
+        taken.from_rows.push(row.values.get_mut(metric).and_then(make_value_typical).unwrap_or(0));
     }
     if let Some(total) = totals.get_mut(metric).filter(|_| with_total) {
-        taken.from_total = calm_total(total, rows.iter().filter_map(|row| row.values.get(metric))).unwrap_or(0);
+        taken.from_total = make_total_typical(total, rows.iter().filter_map(|row| row.values.get(metric))).unwrap_or(0);
     }
     taken
 }
@@ -94,7 +94,7 @@ struct Runs {
 
 impl Runs {
     /// The same runs if all were like a typical one, with the spread of undisturbed ones. `None` where the mean is better.
-    fn calmed(&self, typical: f64, spread: f64) -> Option<Self> {
+    fn like_typical(&self, typical: f64, spread: f64) -> Option<Self> {
         let mean = self.sum as f64 / self.count as f64;
         // The median of runs is never further from their mean than this. That of a row's calls is, if they are unlike.
         let stands_for_runs = (mean - typical).abs() <= self.stddev;
@@ -107,7 +107,7 @@ impl Runs {
 }
 
 /// Returns what it took off the sum. A row with calls inside its own has no median of its self value, and stays.
-fn calm_value(value: &mut Value) -> Option<i64> {
+fn make_value_typical(value: &mut Value) -> Option<i64> {
     let sum = value.self_sum.filter(|_| value.self_sum == value.sum)?;
     let (median, least) = (value.median?.to_f64(), value.min?.to_f64());
     // A function's runs are its calls, but only its repeats were measured apart.
@@ -119,15 +119,16 @@ fn calm_value(value: &mut Value) -> Option<i64> {
     let deviations_to_least = -Normal::standard().inverse_cdf(1.0 / (samples as f64 + 1.0));
     let calls_in_a_run = value.calls as f64 / value.runs.max(1) as f64;
     let runs = Runs { count: value.runs, sum, stddev: value.run_stddev? };
-    let calmed = runs.calmed(median * calls_in_a_run, (median - least) / deviations_to_least * calls_in_a_run)?;
-    (value.sum, value.self_sum, value.run_stddev) = (Some(calmed.sum), Some(calmed.sum), Some(calmed.stddev));
-    Some(sum.saturating_sub(calmed.sum))
+    let adjusted =
+        runs.like_typical(median * calls_in_a_run, (median - least) / deviations_to_least * calls_in_a_run)?;
+    (value.sum, value.self_sum, value.run_stddev) = (Some(adjusted.sum), Some(adjusted.sum), Some(adjusted.stddev));
+    Some(sum.saturating_sub(adjusted.sum))
 }
 
-/// A report does not have its least run, so the total is taken to vary as much as its calmed rows can together.
-fn calm_total<'a>(total: &mut Total, rows: impl Iterator<Item = &'a Value>) -> Option<i64> {
+/// A report does not have its least run, so the total is taken to vary as much as its typical rows can together.
+fn make_total_typical<'a>(total: &mut Total, rows: impl Iterator<Item = &'a Value>) -> Option<i64> {
     let runs = Runs { count: total.runs, sum: total.sum?, stddev: total.run_stddev? };
-    let calmed = runs.calmed(total.median?.to_f64(), rows.filter_map(|value| value.run_stddev).sum())?;
-    (total.sum, total.run_stddev) = (Some(calmed.sum), Some(calmed.stddev));
-    Some(runs.sum.saturating_sub(calmed.sum))
+    let adjusted = runs.like_typical(total.median?.to_f64(), rows.filter_map(|value| value.run_stddev).sum())?;
+    (total.sum, total.run_stddev) = (Some(adjusted.sum), Some(adjusted.stddev));
+    Some(runs.sum.saturating_sub(adjusted.sum))
 }

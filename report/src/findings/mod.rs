@@ -9,7 +9,7 @@ mod show;
 mod trust;
 mod words;
 
-pub use show::{FindingsFormat, render, top};
+pub use show::{render, top};
 
 use crate::phases::{is_sweep, label, phases_or_whole, weight};
 use causes::{Cause, cause_of};

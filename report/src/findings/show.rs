@@ -3,38 +3,14 @@
 use super::words::percent;
 use crate::markdown::{escaped, sentence};
 use crate::text::{count, printable, wrap};
+use crate::text_format::TextFormat;
 use opmeter_core::report::{Finding, Report};
 use opmeter_core::work::FLOOR;
-use opmeter_core::{Error, Result, fail};
 
 /// How many stand under a table.
 const TOP: usize = 3;
 /// How many of a finding's rows are listed. The JSON has them all.
 const MOST_ROWS: usize = 5;
-
-/// A way to write findings.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum FindingsFormat {
-    /// For a terminal.
-    Table,
-    /// As `{"findings": [...]}`.
-    Json,
-    /// For a pull request or a wiki.
-    Markdown,
-}
-
-impl std::str::FromStr for FindingsFormat {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name.trim().to_ascii_lowercase().as_str() {
-            "table" => Ok(Self::Table),
-            "json" => Ok(Self::Json),
-            "markdown" => Ok(Self::Markdown),
-            _ => fail!(Config, "findings can be written as `table`, `json` or `markdown`, not as `{name}`"),
-        }
-    }
-}
 
 fn title(finding: &Finding) -> String {
     let phase = finding.phase.as_ref().map(|phase| format!(" in {phase}")).unwrap_or_default();
@@ -57,8 +33,8 @@ pub fn top(findings: &[Finding], width: Option<usize>) -> String {
 }
 
 /// All the findings of a report, with their rows.
-pub fn render(report: &Report, findings: &[Finding], format: FindingsFormat, width: Option<usize>) -> String {
-    if format == FindingsFormat::Json {
+pub fn render(report: &Report, findings: &[Finding], format: TextFormat, width: Option<usize>) -> String {
+    if format == TextFormat::Json {
         return format!("{:#}\n", serde_json::json!({"findings": findings}));
     }
     let mut paragraphs = Vec::new();
@@ -67,7 +43,7 @@ pub fn render(report: &Report, findings: &[Finding], format: FindingsFormat, wid
         if finding.rows.len() > MOST_ROWS {
             rows.push(format!("and {} more", count((finding.rows.len() - MOST_ROWS) as f64)));
         }
-        paragraphs.push(if format == FindingsFormat::Markdown {
+        paragraphs.push(if format == TextFormat::Markdown {
             let listed: String = rows.iter().map(|row| format!("   - {}\n", escaped(row))).collect();
             format!("{rank}. **{}.** {}\n{listed}", escaped(&title(finding)), sentence(&finding.text))
         } else {
