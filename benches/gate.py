@@ -20,6 +20,8 @@ GATE = ["--fail-above", "10", "--format", "json"]
 PLANTED = "planted"
 # The columns of the planted product: a twentieth of the model's time, and then 30% more.
 OLD_COLUMNS, NEW_COLUMNS = 208, 272
+# From this batch on, twice as many images take about twice as long.
+BATCH = 4
 # It keeps a CPU busy, and goes through more memory than the caches hold.
 BUSY = "import numpy\nvalues = numpy.zeros(1 << 23)\nwhile True: values += 1"
 
@@ -88,9 +90,9 @@ def bench_diff(command: str, executor: str, tries: int, folder: Path) -> None:
 
     same, slower = [], []
     for _ in range(tries):
-        old = profile("old.json", 1)
-        same.append(result(command, "diff", old, profile("same.json", 1)))
-        slower.append(result(command, "diff", old, profile("new.json", 2)))
+        old = profile("old.json", BATCH)
+        same.append(result(command, "diff", old, profile("same.json", BATCH)))
+        slower.append(result(command, "diff", old, profile("new.json", 2 * BATCH)))
     factor = statistics.median(it["changes"][0]["new"] / it["changes"][0]["old"] for it in slower)
     print(
         f"diff under {executor}, of separate processes with 10 runs each:\n"

@@ -126,12 +126,13 @@ impl Judge {
         // What differs between processes averages out over several. The drift was measured on the first repeat.
         let of_processes = (old.processes.min(new.processes).max(1) as f64).sqrt().recip();
         let of_repeats = (repeats as f64).sqrt().recip();
+        let most_drift = MOST_DRIFT.ln() * if self.least_that_matters.is_none() { 1.0 } else { 2.0 };
         let stands_out = match (self.drift, log_ratio(old, new)) {
             (Some(drift), Some(ratio)) if self.least_that_matters.is_none() => {
-                ratio.abs() > (TOTAL_STANDS_OUT * drift.scatter * of_repeats).min(MOST_DRIFT.ln() * of_processes)
+                ratio.abs() > (TOTAL_STANDS_OUT * drift.scatter * of_repeats).min(most_drift * of_processes)
             }
             (Some(drift), Some(ratio)) => {
-                let of_scatter = (STANDS_OUT * drift.scatter * of_repeats).min(2.0 * MOST_DRIFT.ln() * of_processes);
+                let of_scatter = (STANDS_OUT * drift.scatter * of_repeats).min(most_drift * of_processes);
                 let of_placement = if drift.is_steady { 0.0 } else { PLACEMENT.ln() * of_processes };
                 let margin = of_scatter.max(of_placement).max((1.0 + self.threshold / 100.0).ln());
                 (ratio - drift.centre * of_repeats) * ratio.signum() > margin
@@ -140,7 +141,7 @@ impl Judge {
         };
         let exceeds_hooks = (new.value - old.value).abs() > OVERHEADS * old.overhead.max(new.overhead) * of_processes;
         // Runs of many sizes have a wide spread, but no drift between processes explains a change as large as this.
-        let is_beyond_drift = log_ratio(old, new).is_some_and(|ratio| ratio.abs() > 2.0 * MOST_DRIFT.ln());
+        let is_beyond_drift = log_ratio(old, new).is_some_and(|ratio| ratio.abs() > most_drift);
         let (old, new) = if is_beyond_drift { (all_independent(old), all_independent(new)) } else { (old, new) };
         stands_out && exceeds_hooks && exceeds_spread(old, new, self.chance())
     }
